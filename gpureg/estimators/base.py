@@ -1,0 +1,69 @@
+"""What all the estimators share."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+from sklearn.base import BaseEstimator, RegressorMixin
+from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted
+
+from gpureg.inputs.arrays import check_targets, check_weights
+from gpureg.inputs.parameters import job_count
+from gpureg.metrics import r2_score
+from gpureg.ops.devices import map_arrays, to_numpy
+from gpureg.ops.threads import thread_limit
+
+Method = TypeVar("Method", bound=Callable[..., Any])
+
+
+def fitting(fit: Method) -> Method:
+    """Run `fit` on `n_jobs` threads, and undo it whole if it fails or is interrupted."""
+
+    @functools.wraps(fit)
+    def wrapper(self: "Regressor", *args: Any, **kwargs: Any) -> Any:
+        before = dict(vars(self))
+        try:
+            with thread_limit(job_count(self.n_jobs)):
+                return fit(self, *args, **kwargs)
+        except BaseException:
+            self.__dict__ = before
+            raise
+
+    return cast(Method, wrapper)
+
+
+def predicting(method: Method) -> Method:
+    """Run a method that needs a fitted model, on `n_jobs` threads."""
+
+    @functools.wraps(method)
+    def wrapper(self: "Regressor", *args: Any, **kwargs: Any) -> Any:
+        if not self.__sklearn_is_fitted__():
+            check_is_fitted(self)
+        with thread_limit(job_count(self.n_jobs)):
+            return method(self, *args, **kwargs)
+
+    return cast(Method, wrapper)
+
+
+class Regressor(RegressorMixin, BaseEstimator):
+    """A scikit-learn regressor that scores on any device and pickles as NumPy arrays."""
+
+    n_jobs: int | None
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Return R² of the predictions for X, averaged over the targets."""
+        predicted = self.predict(X)
+        targets = check_targets(y, predicted, multi_output=True)
+        return r2_score(targets, predicted, check_weights(sample_weight, predicted))
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "n_features_in_")
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.array_api_support = True
+        return tags
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: map_arrays(to_numpy, value) for name, value in super().__getstate__().items()}

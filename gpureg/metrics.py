@@ -1,0 +1,39 @@
+"""Scores computed where the arrays live; scikit-learn's need a global switch for that."""
+
+from gpureg.ops.devices import namespace
+from gpureg.typing import Array
+
+
+def mean_squared_error(y: Array, predicted: Array, weights: Array | None = None) -> float:
+    """Return the weighted mean squared error, averaged over the targets."""
+    y, predicted = _as_columns(y, predicted)
+    return float(namespace(y).mean(_column_means((y - predicted) ** 2, weights)))
+
+
+def r2_score(y: Array, predicted: Array, weights: Array | None = None) -> float:
+    """Return R², averaged over the targets. A constant target scores 1 if matched, else 0."""
+    xp = namespace(y)
+    y, predicted = _as_columns(y, predicted)
+    if y.shape[0] < 2:
+        return float("nan")
+    error = _column_means((y - predicted) ** 2, weights)
+    shifted = y - y[:1, :]  # A constant target then has a variance of exactly zero.
+    variance = _column_means((shifted - _column_means(shifted, weights)) ** 2, weights)
+    varies = variance > 0
+    explained = 1 - error / xp.where(varies, variance, 1.0)
+    return float(xp.mean(xp.where(varies, explained, xp.astype(error == 0, xp.float64))))
+
+
+def _as_columns(y: Array, predicted: Array) -> tuple[Array, Array]:
+    xp = namespace(y)
+    y, predicted = (xp.reshape(xp.astype(a, xp.float64), (a.shape[0], -1)) for a in (y, predicted))
+    if y.shape != predicted.shape:
+        raise ValueError(f"y has shape {y.shape}, but the predictions have {predicted.shape}.")
+    return y, predicted
+
+
+def _column_means(values: Array, weights: Array | None) -> Array:
+    xp = namespace(values)
+    if weights is None:
+        return xp.mean(values, axis=0)
+    return xp.sum(values * weights[:, None], axis=0) / xp.sum(weights)

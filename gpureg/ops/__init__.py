@@ -1,0 +1,1 @@
+"""Batched primitives: the only layer that knows which device an array is on."""

@@ -1,0 +1,1 @@
+"""Fused ops for NumPy arrays, as Numba kernels."""

@@ -1,0 +1,64 @@
+"""How Python functions become CPU kernels."""
+
+import functools
+import hashlib
+import inspect
+import sys
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any
+
+import numba
+from numba.extending import overload, register_jitable
+
+from gpureg.ops.primitives import SCALAR_FORMS
+
+# Kernels allocate nothing, so reference counting (_nrt) would only slow their inner calls.
+_OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False}
+
+
+def kernel(function: Callable[..., Any], **options: Any) -> Any:
+    """Compile a function that Python calls, and cache it on disk where that is possible."""
+    # Numba's cache watches only the kernel's own file. Its name goes into the cache's key, so
+    # this makes a change to an inlined rule or helper count too.
+    function.__qualname__ += f"_{_imports_digest(function.__module__)}"
+    try:
+        return numba.njit(cache=True, **(_OPTIONS | options))(function)
+    except RuntimeError:  # No writable cache folder.
+        return numba.njit(**(_OPTIONS | options))(function)
+
+
+def inline(function: Callable[..., Any], **options: Any) -> Any:
+    """Compile a helper into the kernels that call it."""
+    wrappers = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+    return numba.njit(forceinline=True, **(_OPTIONS | wrappers | options))(function)
+
+
+@functools.cache
+def use_rules(module: ModuleType) -> None:
+    """Let kernels call the plain functions of a module of rules."""
+    for _, rule in inspect.getmembers(module, inspect.isfunction):
+        if rule.__module__ == module.__name__:
+            register_jitable(forceinline=True, **_OPTIONS)(rule)
+
+
+@functools.cache
+def _imports_digest(module_name: str) -> str:
+    """Hash the source of every module of ops that this one draws on, directly or not."""
+    found = [module_name]
+    for name in found:
+        for value in list(vars(sys.modules[name]).values()):
+            home = value.__name__ if inspect.ismodule(value) else getattr(value, "__module__", "")
+            if str(home).startswith("gpureg.ops.") and home not in found:
+                found.append(home)
+    source = "".join(inspect.getsource(sys.modules[name]) for name in sorted(found))
+    return hashlib.sha256(source.encode()).hexdigest()[:12]
+
+
+def _use_scalar_form(primitive: Callable[..., Any], scalar_form: Callable[..., Any]) -> None:
+    options = _OPTIONS | {"forceinline": True}
+    overload(primitive, jit_options=options, strict=False)(lambda *_: scalar_form)
+
+
+for _primitive, _scalar_form in SCALAR_FORMS.items():
+    _use_scalar_form(_primitive, _scalar_form)

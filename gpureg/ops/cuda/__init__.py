@@ -1,0 +1,1 @@
+"""Fused ops for CuPy arrays, as `cupyx.jit` kernels."""

@@ -1,0 +1,90 @@
+"""Where an array lives, and how it gets somewhere else."""
+
+from collections.abc import Callable
+from typing import Any, Generic, Literal, TypeVar
+
+import numpy as np
+from array_api_compat import array_namespace, device, is_array_api_obj, is_cupy_array
+
+from gpureg.typing import Array, Namespace
+
+T = TypeVar("T")
+Backend = Literal["cpu", "cuda", "portable"]
+
+
+def backend_of(array: Array) -> Backend:
+    """Name the package under `gpureg.ops` whose code suits `array`."""
+    if isinstance(array, np.ndarray):
+        return "cpu"
+    return "cuda" if is_cupy_array(array) else "portable"
+
+
+def namespace(array: Array) -> Namespace:
+    """Return the array API namespace of `array`."""
+    # NumPy 2 conforms by itself, and small fits would feel the cost of wrappers.
+    return np if isinstance(array, np.ndarray) else array_namespace(array)
+
+
+def is_device_array(value: object) -> bool:
+    """Tell whether `value` is an array of some namespace other than NumPy's."""
+    return not isinstance(value, np.ndarray | np.generic) and is_array_api_obj(value)
+
+
+def place_of(value: object) -> str:
+    """Describe where `value` lives. Two arrays can meet in one call only if this is equal."""
+    if not is_device_array(value):
+        return "the host (NumPy)"
+    return f"{type(value).__module__.partition('.')[0]} device {device(value)}"
+
+
+def to_numpy(array: Array) -> Array:
+    """Return `array` as a NumPy array, copying it from its device if need be."""
+    backend = backend_of(array)
+    if backend == "cpu":
+        return array
+    return array.get() if backend == "cuda" else np.from_dlpack(array, device="cpu")
+
+
+def to_place_of(array: Array, like: Array) -> Array:
+    """Return `array` on the device of `like`, and in its namespace."""
+    if place_of(array) == place_of(like):
+        return array
+    return namespace(like).asarray(to_numpy(array), device=device(like))
+
+
+def contiguous(array: Array) -> Array:
+    """Return `array` in row-major order, which fused kernels rely on."""
+    if backend_of(array) == "portable" or array.flags.c_contiguous:
+        return array
+    return array.copy(order="C")
+
+
+def map_arrays(function: Callable[[Array], Array], value: Any) -> Any:
+    """Apply `function` to an array, or to every array in nested tuples, named or not."""
+    if isinstance(value, np.ndarray) or is_device_array(value):
+        return function(value)
+    if isinstance(value, tuple):
+        items = [map_arrays(function, item) for item in value]
+        return getattr(type(value), "_make", tuple)(items)
+    return value
+
+
+class Resident(Generic[T]):
+    """A fitted model's arrays, copied once to each device that asks for them.
+
+    It pickles as NumPy arrays, so the pickle opens where the device's library is absent.
+    """
+
+    def __init__(self, arrays: T) -> None:
+        self.arrays = arrays
+        self._copies: dict[str, T] = {}
+
+    def beside(self, like: Array) -> T:
+        """Return the arrays on the device of `like`."""
+        place = place_of(like)
+        if place not in self._copies:
+            self._copies[place] = map_arrays(lambda array: to_place_of(array, like), self.arrays)
+        return self._copies[place]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Resident, (map_arrays(to_numpy, self.arrays),)

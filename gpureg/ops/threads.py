@@ -1,0 +1,98 @@
+"""The CPU threads that kernels run on.
+
+Kernels release the GIL and run on a plain pool. Numba's own `parallel=True` would abort when two
+threads call it at once, and its OpenMP layer does not survive a fork.
+"""
+
+import functools
+import os
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import CancelledError, ThreadPoolExecutor, wait
+from contextlib import contextmanager
+from contextvars import ContextVar, copy_context
+from typing import TypeVar
+
+from joblib import cpu_count
+
+Task = TypeVar("Task")
+Result = TypeVar("Result")
+
+# Waking a thread takes about as long as this many simple loop steps.
+STEPS_PER_THREAD = 150_000
+
+_limit: ContextVar[int | None] = ContextVar("limit", default=None)
+_abandoned: ContextVar[threading.Event | None] = ContextVar("abandoned", default=None)
+_core_count = functools.cache(cpu_count)
+
+
+@functools.cache
+def _pool(process_id: int) -> ThreadPoolExecutor:
+    """Return this process's pool: a forked child inherits the parent's, but not its threads."""
+    # Threads start on demand, so the bound only has to exceed any sensible n_jobs.
+    return ThreadPoolExecutor(1024, thread_name_prefix="gpureg")
+
+
+@contextmanager
+def thread_limit(n_jobs: int | None) -> Iterator[None]:
+    """Let ops use `n_jobs` threads: None or -1 is every core, -2 all but one, and so on."""
+    if n_jobs is not None and n_jobs < 0:
+        n_jobs = max(1, _core_count() + 1 + n_jobs)
+    token = _limit.set(n_jobs)
+    try:
+        yield
+    finally:
+        _limit.reset(token)
+
+
+def thread_count(steps: float = float("inf")) -> int:
+    """Return how many threads to use for work of about `steps` simple loop steps."""
+    return int(max(1, min(_limit.get() or _core_count(), steps / STEPS_PER_THREAD)))
+
+
+def even_ranges(size: int, parts: int) -> list[tuple[int, int]]:
+    """Cut `range(size)` into at most `parts` (start, stop) pairs of nearly equal length."""
+    parts = max(1, min(parts, size))
+    return [(size * part // parts, size * (part + 1) // parts) for part in range(parts)]
+
+
+def parallel_map(function: Callable[[Task], Result], tasks: Sequence[Task]) -> list[Result]:
+    """Return `[function(task) for task in tasks]`, computed on the threads allowed.
+
+    The caller works too. An error or Ctrl-C stops the other threads before their next task, or at
+    their next nested call, so tasks that are short or call ops keep a fit interruptible.
+    """
+    outer = _abandoned.get()
+    if outer is not None and outer.is_set():
+        raise CancelledError
+    allowed = thread_count()
+    workers = min(allowed, len(tasks))
+    if workers <= 1:
+        return [function(task) for task in tasks]
+
+    results: dict[int, Result] = {}
+    errors: list[BaseException] = []
+    pending = iter(range(len(tasks)))
+    abandoned = threading.Event()
+
+    def work() -> None:
+        _limit.set(allowed // workers)
+        _abandoned.set(abandoned)
+        try:
+            for index in pending:
+                if abandoned.is_set():
+                    return
+                results[index] = function(tasks[index])
+        except BaseException as error:
+            errors.append(error)
+            abandoned.set()
+
+    helpers = [_pool(os.getpid()).submit(copy_context().run, work) for _ in range(workers - 1)]
+    try:
+        copy_context().run(work)
+        wait(helpers)
+    finally:
+        abandoned.set()
+    if errors:
+        raise errors[0]
+    return [results[index] for index in range(len(tasks))]

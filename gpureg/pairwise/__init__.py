@@ -1,0 +1,1 @@
+"""The distance and kernel algorithms, as array API code over `gpureg.ops`."""

@@ -1,0 +1,1 @@
+"""The tree algorithms, as array API code over `gpureg.ops`."""
