@@ -58,3 +58,42 @@ SCALAR_FORMS: dict[Callable[..., Any], Callable[..., Any]] = {
     to_int: _scalar_to_int,
     round_to_int: _scalar_round_to_int,
 }
+
+
+def maximum(first: Array, second: Array) -> Array:
+    """Return the larger of two values of one type. The second may be a plain number."""
+    return namespace(first).maximum(first, second)
+
+
+def sqrt(value: Array) -> Array:
+    """Return the square root."""
+    return namespace(value).sqrt(value)
+
+
+def exp(value: Array) -> Array:
+    """Return e to the power of `value`."""
+    return namespace(value).exp(value)
+
+
+def tanh(value: Array) -> Array:
+    """Return the hyperbolic tangent."""
+    return namespace(value).tanh(value)
+
+
+def _scalar_maximum(first: Any, second: Any) -> Any:
+    return max(first, second)
+
+
+def _scalar_sqrt(value: Any) -> Any:
+    return np.sqrt(value)
+
+
+def _scalar_exp(value: Any) -> Any:
+    return np.exp(value)
+
+
+def _scalar_tanh(value: Any) -> Any:
+    return np.tanh(value)
+
+
+SCALAR_FORMS |= {maximum: _scalar_maximum, sqrt: _scalar_sqrt, exp: _scalar_exp, tanh: _scalar_tanh}
