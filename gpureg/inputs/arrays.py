@@ -1,32 +1,44 @@
 """Checks of X, y and weights, which leave them on their device and never change the caller's."""
 
+import math
 import warnings
 from typing import Any
 
 import numpy as np
 from sklearn.exceptions import DataConversionWarning
-from sklearn.utils.validation import check_array, validate_data
 
-from gpureg.ops.devices import contiguous, is_device_array, namespace, place_of, to_place_of
+from gpureg.inputs.containers import Contents, describe, open_container, stack_floats, to_floats
+from gpureg.inputs.names import open_features
+from gpureg.inputs.values import require_distinct_as_floats, require_finite
+from gpureg.ops.devices import contiguous, namespace, place_of, to_place_of
 from gpureg.typing import Array
 
 
 def check_features(estimator: Any, X: Any, *, reset: bool, allow_nan: bool = False) -> Array:
     """Return X as a row-major float32 or float64 matrix, and record or check its columns."""
-    matrix = _to_floats(X, "X")
-    if matrix.ndim != 2:
-        raise ValueError(
-            f"X must be 2D, got shape {matrix.shape}. Reshape your data with X.reshape(-1, 1) if "
-            "it has one feature, or X.reshape(1, -1) if it is one sample."
-        )
-    for size, unit in zip(matrix.shape, ("sample", "feature"), strict=True):
-        if size == 0:
-            raise ValueError(
-                f"X has 0 {unit}(s) (shape={matrix.shape}) while a minimum of 1 is required."
+    contents = open_features(estimator, X, reset=reset)
+    for j, column in enumerate(contents.columns):
+        if column.is_all_null():
+            continue
+        if column.codes is not None:
+            held = "text" if column.kind == "text" else "categories"
+            remedy = (
+                "Encode it first, with sklearn.preprocessing.OneHotEncoder(sparse_output=False)"
             )
-    validate_data(estimator, X, reset=reset, skip_check_array=True)
-    _require_finite(matrix, "X", getattr(estimator, "feature_names_in_", None), allow_nan)
-    return contiguous(matrix)
+        elif column.kind != "numbers":
+            held = column.kind
+            remedy = "Turn it into numbers first, with sklearn.preprocessing.FunctionTransformer"
+        else:
+            continue
+        raise ValueError(
+            f"{describe('X', contents.names, j)} holds {held}, but {type(estimator).__name__} "
+            f"needs numbers. {remedy} in a ColumnTransformer."
+        )
+    if reset:
+        require_distinct_as_floats(contents)
+    matrix = contiguous(_as_floats(contents))
+    require_finite(matrix, "X", contents.names, allow_nan=allow_nan)
+    return matrix
 
 
 def check_targets(y: Any, X: Array, *, multi_output: bool) -> Array:
@@ -72,53 +84,27 @@ def check_per_row(values: Any, X: Array, name: str) -> Array:
         raise ValueError(
             f"X is on {place_of(X)} but {name} is on {place_of(values)}. Put both on one device."
         )
-    array = to_place_of(_to_floats(values, name), X)
-    if array.ndim == 0 or array.shape[0] != X.shape[0]:
+    contents = open_container(values, name)
+    if contents.shape[:1] != X.shape[:1]:
         raise ValueError(
             f"Found inconsistent numbers of samples: X has {X.shape[0]} rows, but {name} has "
-            f"shape {array.shape}."
+            f"shape {contents.shape}."
         )
-    _require_finite(array, name)
+    for j, column in enumerate(contents.columns):
+        if column.kind != "numbers" and not column.is_all_null():
+            label = name if len(contents.shape) == 1 else describe(name, contents.names, j)
+            raise ValueError(f"{label} holds {column.kind}, but must hold numbers.")
+    array = contiguous(to_place_of(_as_floats(contents), X))
+    require_finite(array, name, contents.names)
     xp = namespace(array)
-    return contiguous(xp.astype(array, xp.float64, copy=False))
+    return xp.astype(array, xp.float64, copy=False)
 
 
-def _to_floats(values: Any, name: str) -> Array:
-    """Convert to float32 where the dtype guarantees that to be exact, and else to float64."""
-    if isinstance(values, np.ma.MaskedArray):
-        values = values.astype(np.result_type(values.dtype, np.float32)).filled(np.nan)
-    plain = type(values) is np.ndarray and values.dtype.kind in "biuf"
-    if not (plain or is_device_array(values)):
-        values = check_array(
-            values,
-            dtype=[np.float64, np.float32],
-            input_name=name,
-            ensure_all_finite=False,
-            ensure_2d=False,
-            allow_nd=True,
-            ensure_min_samples=0,
-            ensure_min_features=0,
-        )
-    xp = namespace(values)
-    if xp.isdtype(values.dtype, "complex floating"):
-        raise ValueError(f"Complex data not supported: {name} has dtype {values.dtype}.")
-    narrow = values.dtype in (xp.float32, xp.bool, xp.int8, xp.uint8, xp.int16, xp.uint16)
-    return xp.astype(values, xp.float32 if narrow else xp.float64, copy=False)
-
-
-def _require_finite(array: Array, name: str, columns: Any = None, allow_nan: bool = False) -> None:
-    xp = namespace(array)
-    # Two reductions need no temporary as large as the array.
-    if array.size == 0 or (xp.isfinite(xp.min(array)) & xp.isfinite(xp.max(array))):
-        return
-    bad = xp.isinf(array) if allow_nan else ~xp.isfinite(array)
-    if not xp.any(bad):
-        return
-    position = tuple(int(indices[0]) for indices in xp.nonzero(bad))
-    where = f"row {position[0]}"
-    if array.ndim == 2:
-        where += f", column {position[1] if columns is None else repr(columns[position[1]])}"
-    if xp.isinf(array[position]):
-        raise ValueError(f"{name} contains infinity in {where}.")
-    advice = " Fill the gaps first, with sklearn.impute.SimpleImputer." if name == "X" else ""
-    raise ValueError(f"{name} contains NaN in {where}.{advice}")
+def _as_floats(contents: Contents) -> Array:
+    if contents.array is not None:
+        return to_floats(contents.array)
+    if 0 in contents.shape:
+        return np.empty(contents.shape)
+    nulls = np.broadcast_to(np.float32(np.nan), math.prod(contents.shape) // len(contents.columns))
+    columns = [nulls if each.is_all_null() else each.numbers() for each in contents.columns]
+    return stack_floats(columns).reshape(contents.shape)

@@ -1,0 +1,97 @@
+"""Turns a table with gaps, categories and dates into the matrix that the tree models split."""
+
+from typing import Any
+
+import numpy as np
+
+from gpureg.inputs.categories import categorical_mask, encode, levels_of
+from gpureg.inputs.columns import Column
+from gpureg.inputs.containers import Contents, describe, stack_floats, to_floats
+from gpureg.inputs.names import open_features
+from gpureg.inputs.values import require_distinct_as_floats, require_finite
+from gpureg.ops.devices import contiguous, namespace
+from gpureg.typing import Array
+
+
+def check_table(estimator: Any, X: Any, *, reset: bool) -> Array:
+    """Return X as a row-major float32 or float64 matrix on its own device, with NaN for gaps.
+
+    A categorical column becomes each value's position in its entry of `estimator.categories_`.
+    With `reset`, this reads `estimator.categorical_features` and sets `is_categorical_` and
+    `categories_`. X itself may be returned, so the result must not be written to.
+    """
+    contents = open_features(estimator, X, reset=reset)
+    if reset:
+        _record(estimator, contents)
+    if contents.array is None:
+        matrix = stack_floats([_convert(estimator, contents, j) for j in range(contents.shape[1])])
+        require_finite(matrix, "X", contents.names, allow_nan=True)
+        return matrix
+
+    special = estimator._special_columns
+    matrix = contiguous(to_floats(contents.array, copy=bool(special)))
+    require_finite(matrix, "X", contents.names, allow_nan=True)
+    for j in special:
+        converted = _convert(estimator, contents, j)
+        matrix[:, j] = namespace(matrix).astype(converted, matrix.dtype, copy=False)
+    return matrix
+
+
+def _record(estimator: Any, contents: Contents) -> None:
+    categorical = categorical_mask(estimator.categorical_features, contents)
+    require_distinct_as_floats(contents, skip=categorical)
+    categories: list[Array | None] = [None] * contents.shape[1]
+    for j in np.flatnonzero(categorical).tolist():
+        categories[j] = levels_of(_column(contents, j))
+    # The kind of each column that is anything but plain numbers.
+    special = dict.fromkeys(np.flatnonzero(categorical).tolist(), "numbers")
+    for j, column in enumerate(contents.columns):
+        if column.is_all_null():
+            special[j] = "only nulls"
+        elif column.kind == "text" and not categorical[j]:
+            raise ValueError(
+                f"{describe('X', contents.names, j)} holds text, but categorical_features leaves "
+                "it out. Add it there, or use categorical_features='from_dtype'."
+            )
+        elif column.kind != "numbers":
+            special[j] = column.kind
+    estimator.is_categorical_ = categorical
+    estimator.categories_ = categories
+    estimator._special_columns = special
+
+
+def _column(contents: Contents, j: int) -> Column:
+    if contents.array is None:
+        return contents.columns[j]
+    return Column("numbers", contents.array[:, j])
+
+
+def _convert(estimator: Any, contents: Contents, j: int) -> Array:
+    """Return column j as the numbers that it was, or would have been, at fit time."""
+    column = _column(contents, j)
+    kind, levels = estimator._special_columns.get(j, "numbers"), estimator.categories_[j]
+    if column.kind != kind and not (kind == "only nulls" and column.kind == "numbers"):
+        # A column of nulls has no kind to disagree with, and the model never splits on one.
+        if kind != "only nulls" and not _is_all_null(column):
+            raise ValueError(
+                f"{describe('X', contents.names, j)} holds {column.kind}, but held {kind} in fit. "
+                "Convert it to the dtype that it had then."
+            )
+        return _nulls(contents)
+    if levels is None:
+        return column.numbers()
+    if contents.array is None and column.values.dtype.kind == "f" and np.isinf(column.values).any():
+        return column.numbers()  # Left for require_finite to report.
+    return encode(column, levels)
+
+
+def _is_all_null(column: Column) -> bool:
+    xp = namespace(column.values)
+    return column.is_all_null() if xp is np else not xp.any(column.values == column.values)
+
+
+def _nulls(contents: Contents) -> Array:
+    if contents.array is None:
+        return np.full(contents.shape[0], np.nan, np.float32)
+    xp = namespace(contents.array)
+    return xp.full_like(contents.array[:, 0], xp.nan, dtype=xp.float32)
