@@ -1,0 +1,1 @@
+"""Times and scores gpureg beside its peers. Run `python -m benchmarks --help`."""
