@@ -131,11 +131,14 @@ def _coded_by_arrow(chunks: Any, label: str) -> Column:
     coded = chunks.dictionary_encode().combine_chunks()
     # A slice of a table keeps the whole table's dictionary.
     used = coded.indices.dictionary_encode()
-    levels = coded.dictionary.take(used.dictionary)
+    dictionary = coded.dictionary
+    if str(dictionary.type) == "string_view":  # Arrow cannot take from views.
+        dictionary = dictionary.cast("large_string")
+    levels = nw.dependencies.get_pyarrow().chunked_array([dictionary.take(used.dictionary)])
     codes = used.indices.fill_null(-1).to_numpy()
-    if str(levels.type).endswith(("string", "string_view")):
+    if str(levels.type) in ("string", "large_string"):
         return _coded(_from_objects(levels.to_pylist(), label), codes)
-    return _coded(read_column(nw.dependencies.get_pyarrow().chunked_array([levels]), label), codes)
+    return _coded(read_column(levels, label), codes)
 
 
 def _coded(levels: Column, codes: Array) -> Column:

@@ -49,7 +49,7 @@ def open_container(data: Any, argument: str) -> Contents:
         return Contents(data.shape, columns=[read_column(data, argument)])
     if isinstance(data, np.ma.MaskedArray):
         if data.dtype.kind in "biuf":
-            data = data.astype(np.result_type(data.dtype, np.float32)).filled(np.nan)
+            data = np.ma.filled(data.astype(np.result_type(data.dtype, np.float32)), np.nan)
         else:
             data = np.where(data.mask, np.array(None), data.data)
     elif not isinstance(data, list | tuple | np.ndarray):
@@ -64,6 +64,11 @@ def open_container(data: Any, argument: str) -> Contents:
         if isinstance(table, nw.Series):
             return Contents(table.shape, columns=[read_column(table, argument)])
         if isinstance(table, nw.DataFrame):
+            if table.implementation.is_polars():
+                native = table.to_native()
+                dtypes = set(native.dtypes)
+                if len(dtypes) == 1 and dtypes.pop().is_float():
+                    return Contents(table.shape, table.columns, native.to_numpy(order="c"))
             return _open_columns(table.shape, table.columns, list(table.iter_columns()), argument)
     array = np.asarray(data)
     if array.dtype.kind == "U" and isinstance(data, list | tuple):

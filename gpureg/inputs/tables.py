@@ -55,6 +55,11 @@ def _record(estimator: Any, contents: Contents) -> None:
             )
         elif column.kind != "numbers":
             special[j] = column.kind
+    if contents.array is not None and contents.names is not None:
+        # pandas types an empty column as float, whatever it will hold later.
+        for j in np.flatnonzero(np.isnan(contents.array[0])).tolist():
+            if _column(contents, j).is_all_null():
+                special[j] = "only nulls"
     estimator.is_categorical_ = categorical
     estimator.categories_ = categories
     estimator._special_columns = special

@@ -195,3 +195,19 @@ def test_names_that_are_not_strings_keep_their_order_too(names):
 def test_unusable_input_is_refused_with_the_cause(X, message):
     with pytest.raises((TypeError, ValueError), match=message):
         Reader().fit(X)
+
+
+def test_a_column_that_was_empty_in_fit_may_hold_anything_later(frame):
+    reader = Reader().fit(frame(a=pa.array([None, None], pa.float64()), b=[1.0, 2.0]))
+    assert_array_equal(reader.read(frame(a=["x"], b=[3.0])), [[nan, 3]])
+
+
+def test_dtypes_of_polars_and_arrow_alone():
+    enum = pl.Series(["b", None, "a"], dtype=pl.Enum(["z", "b", "a"]))
+    table = pl.DataFrame({"enum": enum, "wide": pl.Series([1, 2, None], dtype=pl.Int128)})
+    reader = Reader().fit(table)
+    assert_array_equal(reader.matrix_, [[1, 1], [nan, 2], [0, nan]])
+    for text in (pa.string_view(), pa.large_string()):
+        batch = pa.record_batch({"enum": pa.array(["b"], text), "wide": np.float16([2])})
+        assert_array_equal(reader.read(batch), [[1, 2]])
+    assert_array_equal(reader.read(table.cast({"wide": pl.Int8}).to_arrow()), reader.matrix_)
