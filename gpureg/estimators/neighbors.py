@@ -14,7 +14,13 @@ from gpureg.inputs import parameters
 from gpureg.inputs.arrays import check_features, check_targets, check_weights
 from gpureg.ops.devices import Resident, namespace, to_numpy
 from gpureg.ops.portable.nearest import Neighbors, join
-from gpureg.pairwise.averaging import Weighting, average, label_rows, leave_one_out_errors, places_filled
+from gpureg.pairwise.averaging import (
+    Weighting,
+    average,
+    label_rows,
+    leave_one_out_errors,
+    places_filled,
+)
 from gpureg.pairwise.search import CosineSearch, MinkowskiSearch, PrecomputedSearch, Search
 from gpureg.typing import Array
 
@@ -62,7 +68,9 @@ class _NeighborsModel(MultiOutputMixin, Regressor):
         metrics = ["minkowski", *_ORDERS, "cosine", "precomputed"]
         metric = parameters.choice("metric", self.metric, metrics)
         extra = {} if self.metric_params is None else self.metric_params
-        if not isinstance(extra, Mapping) or set(extra) - ({"p"} if metric == "minkowski" else set()):
+        if not isinstance(extra, Mapping) or set(extra) - (
+            {"p"} if metric == "minkowski" else set()
+        ):
             raise ValueError(
                 f"metric_params can hold only 'p', for metric='minkowski', got {extra!r}. To weight "
                 "the features, scale the columns of X."
@@ -127,7 +135,9 @@ class _NeighborsModel(MultiOutputMixin, Regressor):
             found = self._own_neighbors(k)
         else:
             found = join(list(self._search.neighbors(check_features(self, X, reset=False), k)))
-        return tuple(found) if parameters.flag("return_distance", return_distance) else found.numbers
+        return (
+            tuple(found) if parameters.flag("return_distance", return_distance) else found.numbers
+        )
 
     def kneighbors_graph(
         self, X: Any = None, n_neighbors: int | None = None, mode: str = "connectivity"

@@ -1,6 +1,5 @@
 """Finding neighbours under each kind of distance."""
 
-import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from typing import Any
@@ -21,10 +20,9 @@ from gpureg.ops.portable.nearest import (
 )
 from gpureg.ops.portable.tiles import spans, tile_cells
 from gpureg.ops.primitives import to_float
+from gpureg.pairwise.frames import typical_row, unit_scale
 from gpureg.pairwise.prepared import Prepared
 from gpureg.typing import Array
-
-_FRAME_SAMPLE = 64
 
 
 class Search(ABC):
@@ -151,14 +149,7 @@ def _reorder_first(numbers: Array, order: Array) -> Array:
 
 
 def _index(stored: tuple[Array, Array, int]) -> Any:
-    """Index the eligible rows, in coarse units that put a typical row about 1 from the centre."""
     points, numbers, eligible = stored
-    xp = namespace(points)
     points = points[:eligible, :]
-    # Medians, so that a few huge rows cannot cost the others their digits.
-    sample = to_float(points[:: max(1, eligible // _FRAME_SAMPLE), :])
-    middle = sample.shape[0] // 2
-    centre = xp.asarray(xp.sort(sample, axis=0)[middle, :], copy=True)
-    spread = float(xp.sort(xp.max(xp.abs(sample / 2 - centre / 2), axis=1))[middle])
-    scale = 2.0 ** -max(-900, min(math.frexp(spread)[1], 900))
-    return index_rows(points, Rows(points, numbers[:eligible], centre, scale))
+    centre = typical_row(points)
+    return index_rows(points, Rows(points, numbers[:eligible], centre, unit_scale(points, centre)))

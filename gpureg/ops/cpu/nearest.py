@@ -115,7 +115,9 @@ def nearest_rows(queries: Array, index: _Index, k: int, p: float, skip: bool | N
     # Scanned queries share each panel while it is in the cache; no task may outlast a Ctrl-C.
     threads = thread_count(steps * (count - probes))
     batch = min(4096 if walk else 256, 2e8 / steps, count / (4 * threads - 3))
-    tasks = [slice(probes + a, probes + b) for a, b in spans(count - probes, int(batch // 4 + 1) * 4)]
+    tasks = [
+        slice(probes + a, probes + b) for a, b in spans(count - probes, int(batch // 4 + 1) * 4)
+    ]
     parallel_map(lambda rows: search(rows, walk), tasks)
     return found
 

@@ -175,7 +175,9 @@ def _box_distances(queries: Array, lows: Array, highs: Array, p: float) -> Array
 
     def gaps(feature: int) -> Array:
         value = to_float(queries[:, feature, None])
-        outside = xp.maximum(to_float(lows[:, feature]) - value, value - to_float(highs[:, feature]))
+        outside = xp.maximum(
+            to_float(lows[:, feature]) - value, value - to_float(highs[:, feature])
+        )
         return xp.maximum(outside, 0.0)
 
     return _minkowski(gaps, queries.shape[1], p) * (1 - EPS32)

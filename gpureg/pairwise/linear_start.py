@@ -1,0 +1,120 @@
+"""A starting point for the linear SVR that leaves the working sets little to do.
+
+Working sets move a thousand rows a round, and a linear model puts nearly every row at a bound.
+Its primal has only d + 1 unknowns, though. Round the loss's corners over a width h, and it has
+a gradient: each row pulls with beta = bound × clip((|residual| - ε) / h, 0, 1), signed. Newton's
+method minimises that for narrower and narrower h. Once h is half of `tol`, those pulls meet the
+dual's stopping criterion.
+"""
+
+from collections.abc import Callable
+
+from array_api_compat import device
+
+from gpureg.ops.devices import namespace
+from gpureg.ops.portable.gram import matrix_times
+from gpureg.ops.portable.smo import Dual
+from gpureg.ops.portable.tiles import spans, tile_cells
+from gpureg.typing import Array
+
+_MOST_FEATURES = 1024
+_MOST_STEPS = 500
+_MOST_LINE_STEPS = 30
+_NARROWING = 5.0
+
+
+def linear_start(X: Array, dual: Dual, tol: float, max_steps: float) -> tuple[Dual, int]:
+    """Improve a dual at beta = 0, for float64 X. Return it with the Newton steps taken."""
+    xp, (count, features) = namespace(X), X.shape
+    if features > min(_MOST_FEATURES, count // 4):
+        return dual, 0
+    w = xp.zeros(features, dtype=xp.float64, device=device(X))
+    residual = dual.residual - xp.mean(dual.residual)
+    width = max(float(xp.std(residual)), tol / 2)
+    steps = 0
+    while steps < min(_MOST_STEPS, max_steps):
+        steps += 1
+        beta = _pulls(residual, dual, width)
+        w_step, fit_step = _newton_step(X, w, beta, dual, width)
+        stepped = _pulls(residual - fit_step, dual, width)
+        # Within one piece the loss is quadratic, and the step lands on its minimum.
+        landed = bool(xp.all(_piece(stepped, dual) == _piece(beta, dual)))
+        if landed and width <= tol / 2:
+            return _as_dual(X, stepped, dual), steps
+
+        slope = _slope_along(w, w_step, residual, fit_step, dual, width)
+        length = 1.0 if landed else _root_within_unit(slope)
+        w, residual = w + length * w_step, residual - length * fit_step
+        if landed or float(xp.max(xp.abs(fit_step))) < width:
+            width = max(width / _NARROWING, tol / 2)
+    return dual, 0
+
+
+def _pulls(residual: Array, dual: Dual, width: float) -> Array:
+    xp = namespace(residual)
+    depth = xp.minimum(xp.maximum(xp.abs(residual) - dual.epsilon, 0.0) / width, 1.0)
+    return xp.copysign(depth * dual.bound, residual)
+
+
+def _piece(beta: Array, dual: Dual) -> Array:
+    """Number the five pieces of a row's loss from -2 to 2. The odd ones are curved."""
+    xp = namespace(beta)
+    return xp.sign(beta) + xp.trunc(beta / dual.bound)
+
+
+def _newton_step(X: Array, w: Array, beta: Array, dual: Dual, width: float) -> tuple[Array, Array]:
+    """Return the Newton step for w, and its change to the fitted values, intercept included."""
+    xp, place, features = namespace(X), device(X), X.shape[1]
+    (curved,) = xp.nonzero((beta != 0) & (xp.abs(beta) < dual.bound))
+    # The intercept is the last unknown. With no curved row, it needs some curvature to borrow.
+    borrowed = 0.0 if curved.shape[0] else 1e-6 / width
+    penalty = xp.concat([xp.ones_like(w), borrowed * xp.min(dual.bound, keepdims=True)])
+    identity = xp.eye(features + 1, dtype=xp.float64, device=place)
+    hessian = identity * penalty
+    for start, stop in spans(curved.shape[0], tile_cells(X) // features):
+        rows = curved[start:stop]
+        roots = xp.sqrt(xp.take(dual.bound, rows) / width)[:, None]
+        scaled = xp.concat([xp.take(X, rows, axis=0) * roots, roots], axis=1)
+        hessian = hessian + scaled.T @ scaled
+    downhill = xp.concat([beta @ X - w, xp.sum(beta, keepdims=True)])
+    # Rounding must not make the matrix singular where huge features swamp the penalty.
+    step = xp.linalg.solve(hessian * (1 + 1e-14 * identity), downhill)
+    return step[:-1], matrix_times(X, step[:-1]) + step[-1]
+
+
+def _slope_along(
+    w: Array, w_step: Array, residual: Array, fit_step: Array, dual: Dual, width: float
+) -> Callable[[float], float]:
+    def slope(length: float) -> float:
+        beta = _pulls(residual - length * fit_step, dual, width)
+        return float((w + length * w_step) @ w_step - beta @ fit_step)
+
+    return slope
+
+
+def _root_within_unit(slope: Callable[[float], float]) -> float:
+    """Find roughly where a rising function crosses zero in [0, 1], by the Illinois method."""
+    near, far, at_near, at_far = 0.0, 1.0, slope(0.0), slope(1.0)
+    if not at_near < 0 < at_far:
+        return 1.0
+    close_enough = -0.05 * at_near
+    for _ in range(_MOST_LINE_STEPS):
+        if abs(at_far) <= close_enough:
+            break
+        middle = (near * at_far - far * at_near) / (at_far - at_near)
+        at_middle = slope(middle)
+        near, at_near = (far, at_far) if at_middle * at_far < 0 else (near, at_near / 2)
+        far, at_far = middle, at_middle
+    return far
+
+
+def _as_dual(X: Array, beta: Array, dual: Dual) -> Dual:
+    """Make the pulls sum to zero by moving the free ones. If they cannot, keep the given dual."""
+    xp = namespace(X)
+    room = xp.minimum(xp.abs(beta), dual.bound - xp.abs(beta))
+    excess, all_room = float(xp.sum(beta)), float(xp.sum(room))
+    if abs(excess) < all_room:
+        beta = beta - room * (excess / all_room)
+    elif not abs(excess) <= 1e-12 * float(xp.max(xp.abs(beta))):
+        return dual
+    return dual._replace(residual=dual.residual - matrix_times(X, beta @ X), beta=beta)
