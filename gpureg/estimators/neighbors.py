@@ -12,7 +12,7 @@ from sklearn.utils import Tags
 from gpureg.estimators.base import Regressor, fitting, predicting
 from gpureg.inputs import parameters
 from gpureg.inputs.arrays import check_features, check_targets, check_weights
-from gpureg.ops.devices import Resident, namespace, to_numpy
+from gpureg.ops.devices import Resident, namespace, to_numpy, to_place_of
 from gpureg.ops.portable.nearest import Neighbors, join
 from gpureg.pairwise.averaging import (
     Weighting,
@@ -72,8 +72,8 @@ class _NeighborsModel(MultiOutputMixin, Regressor):
             {"p"} if metric == "minkowski" else set()
         ):
             raise ValueError(
-                f"metric_params can hold only 'p', for metric='minkowski', got {extra!r}. To weight "
-                "the features, scale the columns of X."
+                f"metric_params can hold only 'p', for metric='minkowski', got {extra!r}. To "
+                "weight the features, scale the columns of X."
             )
         self.effective_metric_, self.effective_metric_params_ = metric, {}
         if metric == "precomputed":
@@ -304,8 +304,8 @@ class KNeighborsRegressorCV(_NeighborsModel):
         errors = leave_one_out_errors(
             self._search, self._labels.arrays, candidates, self._weighting()
         )
-        self.candidates_, self.loo_mse_ = np.asarray(candidates), to_numpy(errors)
-        self.n_neighbors_ = candidates[int(np.argmin(self.loo_mse_))]
+        self.candidates_, self.loo_mse_ = to_place_of(np.asarray(candidates), errors), errors
+        self.n_neighbors_ = candidates[int(namespace(errors).argmin(errors))]
         return self
 
     def _candidates(self) -> list[int]:

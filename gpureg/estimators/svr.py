@@ -158,7 +158,7 @@ class SVR(Regressor):
             (rows,) = xp.nonzero(weights > 0)
             y, bound = xp.take(y, rows), C * xp.take(weights, rows)
         for name in ("coef_", "gamma_"):
-            vars(self).pop(name, None)
+            self.__dict__.pop(name, None)
         # Overflow is found from the results, and reported as an error with its cause.
         with np.errstate(over="ignore", invalid="ignore"):
             self._fit_rows(X, rows, Dual(y, xp.zeros_like(y), bound, epsilon), settings)

@@ -23,6 +23,7 @@ class RowCache:
     def __init__(self, budget_bytes: int) -> None:
         self._budget_bytes = budget_bytes
         self._memory: Any = None
+        self._rows: Any = None
         self._compute: Callable[[Array], Array] | None = None
 
     def serve(self, gram: Gram) -> None:
@@ -40,7 +41,7 @@ class RowCache:
             self._memory = self._rows = None  # Free the old block before taking a new one.
             capacity = min(count * count, self._budget_bytes * 8 // xp.finfo(dtype).bits)
             self._memory = xp.empty(capacity, dtype=dtype, device=place)
-        self._rows: Any = xp.reshape(self._memory[:cells], (self._slots, count))
+        self._rows = xp.reshape(self._memory[:cells], (self._slots, count))
         self._arrivals = xp.full(count, -count - 1, dtype=xp.int64, device=place)
 
     def holds(self, rows: Array) -> Array:

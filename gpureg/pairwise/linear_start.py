@@ -9,9 +9,10 @@ dual's stopping criterion.
 
 from collections.abc import Callable
 
+import numpy as np
 from array_api_compat import device
 
-from gpureg.ops.devices import namespace
+from gpureg.ops.devices import namespace, to_numpy, to_place_of
 from gpureg.ops.portable.gram import matrix_times
 from gpureg.ops.portable.smo import Dual
 from gpureg.ops.portable.tiles import spans, tile_cells
@@ -78,7 +79,9 @@ def _newton_step(X: Array, w: Array, beta: Array, dual: Dual, width: float) -> t
         hessian = hessian + scaled.T @ scaled
     downhill = xp.concat([beta @ X - w, xp.sum(beta, keepdims=True)])
     # Rounding must not make the matrix singular where huge features swamp the penalty.
-    step = xp.linalg.solve(hessian * (1 + 1e-14 * identity), downhill)
+    hessian = hessian * (1 + 1e-14 * identity)
+    # A system this small is quicker on the host, and needs no solver library on the device.
+    step = to_place_of(np.linalg.solve(to_numpy(hessian), to_numpy(downhill)), X)
     return step[:-1], matrix_times(X, step[:-1]) + step[-1]
 
 

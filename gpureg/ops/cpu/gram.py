@@ -18,7 +18,8 @@ use_rules(rules)
 
 # This much of the packed points stays in a core's cache while every left row passes over it.
 _CHUNK_BYTES = 1 << 18
-_CACHED_ROW_BYTES = 192
+# Below this many bytes a point, computing a kernel value is as quick as fetching it from memory.
+_CACHED_ROW_BYTES = 384
 
 
 class _Packed(NamedTuple):
@@ -100,7 +101,7 @@ def _pack(points: Array, panels: Array) -> None:
 def _evaluate(
     left: Array, panels: Array, function: Kernel, block: Array, weights: Array, sums: Array
 ) -> None:
-    """Write the kernel values to `block` or, if that is empty, add their weighted sums to `sums`."""
+    """Write the kernel values to `block` or, if that is empty, add them, weighted, to `sums`."""
     width, last = lane_count(panels), len(left) - 1
     chunk = max(1, _CHUNK_BYTES // (lanes.BYTES * panels.shape[1]))
     for start in range(0, len(panels), chunk):

@@ -5,6 +5,7 @@ type a kernel says so directly. Arithmetic operators work lane by lane, and repe
 in every lane. The code is generic LLVM vector code, so it compiles for any CPU.
 """
 
+import math
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -44,7 +45,7 @@ class _LanesModel(models.PrimitiveModel):
 
 def aligned_empty(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
     """Allocate an array that starts on a cache line: loads that straddle two run at half speed."""
-    size = int(np.prod(shape)) * np.dtype(dtype).itemsize
+    size = math.prod(shape) * np.dtype(dtype).itemsize
     raw = np.empty(size + 64, np.uint8)
     start = -raw.ctypes.data % 64
     return raw[start : start + size].view(dtype).reshape(shape)
@@ -224,26 +225,23 @@ def _clip(builder: Any, value: Any, low: float, high: float) -> Any:
 
 
 def _exp(builder: Any, value: Any) -> Any:
-    """Compute 2^whole × 2^fraction for value <= 0, the second factor by a polynomial.
+    """Compute 2^whole × 2^fraction for value <= 0, the second factor by its Taylor series.
 
     Results stop falling at 2^-80 in float32 and 2^-900 in float64, well clear of the denormals.
     """
     single = isinstance(value.type.element, ir.FloatType)
-    width, mantissa, degree, lowest = (32, 23, 5, -80) if single else (64, 52, 10, -900)
-    power = _multiply(builder, value, _constant(value, np.log2(np.e)))
+    width, mantissa, degree, lowest = (32, 23, 6, -80) if single else (64, 52, 12, -900)
+    power = _multiply(builder, value, _constant(value, math.log2(math.e)))
     power = _maximum(builder, _constant(value, lowest), power)
     # Adding this rounds to an integer, and leaves that integer in the lowest bits.
     rounder = _constant(value, 1.5 * 2.0**mantissa)
     shifted = builder.fadd(power, rounder)
     fraction = builder.fsub(power, builder.fsub(shifted, rounder))
 
-    # Fitting (2^x - 1) / x keeps exp(0) at exactly 1.
-    nodes = np.polynomial.chebyshev.chebpts1(2 * degree) / 2
-    slopes = np.expm1(nodes * np.log(2)) / nodes
-    result = _constant(value, 0.0)
-    for index, term in enumerate([*np.polyfit(nodes, slopes, degree - single), 1.0]):
-        term = _constant(value, float(term))
-        result = _add(builder, _multiply(builder, result, fraction), term) if index else term
+    terms = [_constant(value, math.log(2) ** n / math.factorial(n)) for n in range(degree + 1)]
+    result = terms.pop()
+    while terms:
+        result = _add(builder, _multiply(builder, result, fraction), terms.pop())
 
     integers = ir.VectorType(ir.IntType(width), value.type.count)
     whole = builder.bitcast(shifted, integers)
