@@ -17,7 +17,7 @@ from gpureg.typing import Array
 use_rules(rules)
 
 # This much of the packed points stays in a core's cache while every left row passes over it.
-_CHUNK_BYTES = 1 << 18
+_CHUNK_BYTES = 1 << 17
 # Below this many bytes a point, computing a kernel value is as quick as fetching it from memory.
 _CACHED_ROW_BYTES = 384
 
@@ -131,15 +131,12 @@ def _evaluate(
 @inline
 def _four_values(rows: Any, panels: Array, panel: int, function: Kernel) -> Any:
     """Return the kernel values between four rows and one panel."""
-    a, b, c, d = rows
     kind, gamma, coef0, degree, _ = function
-    to_a = to_b = to_c = to_d = filled(panels, 0)
-    for feature in range(len(a)):
-        values = load(panels, (panel * len(a) + feature) * lane_count(panels))
-        to_a = _add_feature(to_a, values, a[feature], kind)
-        to_b = _add_feature(to_b, values, b[feature], kind)
-        to_c = _add_feature(to_c, values, c[feature], kind)
-        to_d = _add_feature(to_d, values, d[feature], kind)
+    # A constant argument gives each case a loop of its own, which LLVM does not do unasked.
+    if kind == rules.RBF:
+        to_a, to_b, to_c, to_d = _four_inner_values(rows, panels, panel, True)
+    else:
+        to_a, to_b, to_c, to_d = _four_inner_values(rows, panels, panel, False)
     return (
         rules.kernel_value(to_a, kind, gamma, coef0, degree),
         rules.kernel_value(to_b, kind, gamma, coef0, degree),
@@ -149,8 +146,21 @@ def _four_values(rows: Any, panels: Array, panel: int, function: Kernel) -> Any:
 
 
 @inline
-def _add_feature(inner: Any, values: Any, value: float, kind: int) -> Any:
-    if kind == rules.RBF:
+def _four_inner_values(rows: Any, panels: Array, panel: int, by_gaps: bool) -> Any:
+    a, b, c, d = rows
+    to_a = to_b = to_c = to_d = filled(panels, 0)
+    for feature in range(len(a)):
+        values = load(panels, (panel * len(a) + feature) * lane_count(panels))
+        to_a = _add_feature(to_a, values, a[feature], by_gaps)
+        to_b = _add_feature(to_b, values, b[feature], by_gaps)
+        to_c = _add_feature(to_c, values, c[feature], by_gaps)
+        to_d = _add_feature(to_d, values, d[feature], by_gaps)
+    return to_a, to_b, to_c, to_d
+
+
+@inline
+def _add_feature(inner: Any, values: Any, value: float, by_gaps: bool) -> Any:
+    if by_gaps:
         gaps = values - value
         return inner + gaps * gaps
     return inner + values * value

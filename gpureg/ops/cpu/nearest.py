@@ -29,6 +29,7 @@ from gpureg.ops.portable.nearest import (
     UNDERFLOW,
     Neighbors,
     Rows,
+    norm_share,
     safe_gap,
 )
 from gpureg.ops.portable.tiles import spans
@@ -63,12 +64,16 @@ class _Search(NamedTuple):
     queries: Array  # (m, features) float64
     coarse: Array  # (m, features) float32
     slack: Array  # (m,) how much rounding the coordinates can lengthen a distance
+    norms: Array  # (m,) float32: `norm_share` of the squared length
     limits: Array  # (m,) float32: the largest coarse total that a neighbour can have
     distances: Array  # (m, k) heaps
     numbers: Array
+    path: Array  # (levels,) in a walk, the panel of boxes being visited at each level
+    pending: Array  # (levels, WIDTH) their totals, with infinity for boxes that are done
     p: float
     coarse_p: float
     safe_gap: float
+    norm_share: float
 
 
 def index_rows(points: Array, rows: Rows) -> _Index:
@@ -100,12 +105,22 @@ def nearest_rows(queries: Array, index: _Index, k: int, p: float, skip: bool | N
 
     def search(rows: slice, walk: bool) -> Any:
         batch = np.array(queries[rows], np.float64)
-        coarse, size = np.empty(batch.shape, np.float32), len(batch)
-        heaps = found.distances[rows], found.numbers[rows]
-        limits = np.empty(size, np.float32)
-        state = _Search(batch, coarse, np.empty(size), limits, *heaps, p, coarse_p, safe_gap(p))
-        pending = np.empty((levels, WIDTH), np.float32)
-        return _search(index, state, walk, pending, np.empty(levels, np.int64))
+        state = _Search(
+            queries=batch,
+            coarse=np.empty(batch.shape, np.float32),
+            slack=np.empty(len(batch)),
+            norms=np.empty(len(batch), np.float32),
+            limits=np.empty(len(batch), np.float32),
+            distances=found.distances[rows],
+            numbers=found.numbers[rows],
+            path=np.empty(levels, np.int64),
+            pending=lanes.aligned_empty((levels, WIDTH), np.float32),
+            p=p,
+            coarse_p=coarse_p,
+            safe_gap=safe_gap(p),
+            norm_share=norm_share(features),
+        )
+        return _search(index, state, walk)
 
     # A few walks show how many panels a query opens on this data.
     probes = min(count, _PROBES)
@@ -160,29 +175,42 @@ def _fill_panels(index: _Index, start: int, stop: int) -> None:
 
 
 @kernel
-def _search(index: _Index, search: _Search, walk: bool, pending: Array, path: Array) -> int:
+def _search(index: _Index, search: _Search, walk: bool) -> int:
     """Fill the search's heaps and sort them. Return the number of panels opened."""
     count = len(search.queries)
     for query in range(count):
         _begin(index, search, query)
-    opened = 0
-    if walk:
-        for query in range(count):
-            opened += _walk(index, search, query, pending, path)
+    # A constant order gives the common cases loops of their own, which LLVM does not do unasked.
+    if search.coarse_p == 2:
+        opened = _visit(index, search, walk, 2.0)
+    elif search.coarse_p == 1:
+        opened = _visit(index, search, walk, 1.0)
     else:
-        _scan(index, search)
-        opened = count * len(index.panels)
+        opened = _visit(index, search, walk, search.coarse_p)
     for query in range(count):
         sort_heap(search.distances[query], search.numbers[query])
     return opened
 
 
 @inline
+def _visit(index: _Index, search: _Search, walk: bool, p: float) -> int:
+    if not walk:
+        _scan(index, search, p)
+        return len(search.queries) * len(index.panels)
+    opened = 0
+    for query in range(len(search.queries)):
+        opened += _walk(index, search, query, p)
+    return opened
+
+
+@inline
 def _begin(index: _Index, search: _Search, query: int) -> None:
-    length = 0.0
+    length = norm = 0.0
     for feature in range(search.queries.shape[1]):
         search.coarse[query, feature] = _coarse(index, search.queries[query, feature], feature)
         length += abs(search.coarse[query, feature])
+        norm += np.float64(search.coarse[query, feature]) ** 2
+    search.norms[query] = norm * search.norm_share
     search.slack[query] = 2 * EPS32 * length + UNDERFLOW
     search.limits[query] = _NO_LIMIT
     for place in range(search.distances.shape[1]):
@@ -251,9 +279,9 @@ def _exact_distance(query: Array, point: Array, p: float, safe_gap: float) -> Ar
 
 
 @inline
-def _open_panel(index: _Index, search: _Search, query: int, panel: int) -> None:
+def _open_panel(index: _Index, search: _Search, query: int, panel: int, p: float) -> None:
     """Offer the query every row of a panel that is within its limit, nearest first."""
-    totals = _row_totals(index.panels, panel, search.coarse[query], search.coarse_p)
+    totals = _row_totals(index.panels, panel, search.coarse[query], p)
     distances, numbers = search.distances[query], search.numbers[query]
     while any_within(totals, search.limits[query]):
         lane = find(totals, lowest(totals))
@@ -268,22 +296,19 @@ def _open_panel(index: _Index, search: _Search, query: int, panel: int) -> None:
 
 
 @inline
-def _walk(index: _Index, search: _Search, query: int, pending: Array, path: Array) -> int:
-    """Open the panels whose boxes are within the query's limit, and return how many there were.
-
-    For each level, `path` holds the panel of boxes being visited, and `pending` the totals of its
-    boxes, with infinity for those that are done.
-    """
+def _walk(index: _Index, search: _Search, query: int, p: float) -> int:
+    """Open the panels whose boxes are within the query's limit, and return how many there were."""
+    path, pending = search.path, search.pending
     level, child, opened = len(path), 0, 0
     while True:
         if level == 0:
             if child < len(index.panels):
-                _open_panel(index, search, query, child)
+                _open_panel(index, search, query, child, p)
                 opened += 1
         elif child < index.level_starts[level] - index.level_starts[level - 1]:
             level -= 1
             path[level], panel = child, index.level_starts[level] + child
-            totals = _box_totals(index.boxes, panel, search.coarse[query], search.coarse_p)
+            totals = _box_totals(index.boxes, panel, search.coarse[query], p)
             store(pending, level * WIDTH, totals)
         while not any_within(load(pending, level * WIDTH), search.limits[query]):
             level += 1
@@ -296,7 +321,7 @@ def _walk(index: _Index, search: _Search, query: int, pending: Array, path: Arra
 
 
 @inline
-def _scan(index: _Index, search: _Search) -> None:
+def _scan(index: _Index, search: _Search, p: float) -> None:
     count, panels = len(search.queries), len(index.panels)
     # In stored order the rows would keep getting nearer, and each would enter the heap.
     stride = int(0.618 * panels) + 1
@@ -304,28 +329,54 @@ def _scan(index: _Index, search: _Search) -> None:
         stride += 1
     for step in range(panels):
         panel = step * stride % panels
+        norms = _half_norms(index.panels, panel) * search.norm_share
         for first in range(0, count, 4):
             near = 15
             if first + 4 <= count:
-                near = _near_four(index.panels, panel, search, first)
+                near = _near_four(index.panels, panel, norms, search, first, p)
             if near:
                 for query in range(first, min(first + 4, count)):
                     if near >> (query - first) & 1:
-                        _open_panel(index, search, query, panel)
+                        _open_panel(index, search, query, panel, p)
 
 
 @inline
-def _near_four(panels: Array, panel: int, search: _Search, first: int) -> Array:
-    """Return a bit for each of four queries that has a row of the panel within its limit."""
-    features, p = panels.shape[1], search.coarse_p
-    coarse, limits = search.coarse, search.limits
+def _half_norms(panels: Array, panel: int) -> Any:
+    norms = filled(panels, 0)
+    for feature in range(panels.shape[1]):
+        values = load(panels, (panel * panels.shape[1] + feature) * WIDTH)
+        norms = norms + values * values
+    return norms * 0.5
+
+
+@inline
+def _near_four(panels: Array, panel: int, norms: Any, search: _Search, first: int, p: float) -> Any:
+    """Return a bit for each of four queries that may have a row of the panel within its limit.
+
+    For p = 2 this is a tile of the matrix product, which takes half the steps that gaps take:
+    |x|²/2 - q·x is held against (limit - |q|²)/2, with both norms shrunk to `norm_share`.
+    """
+    features, coarse = panels.shape[1], search.coarse
     a, b, c, d = coarse[first], coarse[first + 1], coarse[first + 2], coarse[first + 3]
-    to_a = to_b = to_c = to_d = filled(panels, 0)
+    to_a = to_b = to_c = to_d = norms if p == 2 else filled(panels, 0)
     for feature in range(features):
         values = load(panels, (panel * features + feature) * WIDTH)
-        to_a = _add_gaps(to_a, values - a[feature], p)
-        to_b = _add_gaps(to_b, values - b[feature], p)
-        to_c = _add_gaps(to_c, values - c[feature], p)
-        to_d = _add_gaps(to_d, values - d[feature], p)
-    near = any_within(to_a, limits[first]) + 2 * any_within(to_b, limits[first + 1])
-    return near + 4 * any_within(to_c, limits[first + 2]) + 8 * any_within(to_d, limits[first + 3])
+        to_a = _scan_feature(to_a, values, a[feature], p)
+        to_b = _scan_feature(to_b, values, b[feature], p)
+        to_c = _scan_feature(to_c, values, c[feature], p)
+        to_d = _scan_feature(to_d, values, d[feature], p)
+    near = _is_near(to_a, search, first, p) + 2 * _is_near(to_b, search, first + 1, p)
+    return (
+        near + 4 * _is_near(to_c, search, first + 2, p) + 8 * _is_near(to_d, search, first + 3, p)
+    )
+
+
+@inline
+def _scan_feature(totals: Any, values: Any, value: float, p: float) -> Any:
+    return totals - values * value if p == 2 else _add_gaps(totals, values - value, p)
+
+
+@inline
+def _is_near(totals: Any, search: _Search, query: int, p: float) -> Any:
+    limit = search.limits[query]
+    return any_within(totals, (limit - search.norms[query]) * np.float32(0.5) if p == 2 else limit)

@@ -49,6 +49,17 @@ def safe_gap(p: float) -> float:
     return math.inf if p in (1, math.inf) else 2.0 ** (900 / p)
 
 
+def norm_share(features: int) -> float:
+    """Return s for which s|q|² + s|x|² - 2 q·x, computed in float32, is at most |q - x|².
+
+    Let S = |q|² + |x|² and u = EPS32 / 2. Rounding the coordinates moves |q - x|² by at most 4uS.
+    Summed in any order, the two norms err by at most duS together. The product errs by at most
+    duS, or 2duS if its sum starts from a norm. The last steps add under 8uS. That makes
+    (3d + 12)uS, and the (4d + 24)u taken here leaves room for the terms in u².
+    """
+    return max(0.0, 1 - 2 * (features + 6) * EPS32)
+
+
 @dispatched
 def index_rows(points: Array, rows: Rows) -> Any:
     """Lay the rows out for `nearest_rows` on the device of `points`, which are `rows.points`."""
@@ -184,15 +195,10 @@ def _box_distances(queries: Array, lows: Array, highs: Array, p: float) -> Array
 
 
 def _squared_distance_bounds(queries: Array, tile: Rows) -> Array:
-    """Bound from below the squared distances, in coarse units, by one matrix product.
-
-    With S = |q|² + |x|² and u = EPS32 / 2, rounding the coordinates moves |q - x|² by at most
-    4uS. Summed in any order, the two norms err by at most duS together, and so does 2 q·x. The
-    last steps add under 8uS. The margin is twice the total, which covers the terms in u².
-    """
+    """Bound from below the squared distances, in coarse units, by one matrix product."""
     xp = namespace(queries)
     left, right = _coarse(queries, tile), _coarse(tile.points, tile)
-    kept = max(0.0, 1 - 2 * (queries.shape[1] + 6) * EPS32)
+    kept = norm_share(queries.shape[1])
     norms = (kept * xp.sum(left * left, axis=1))[:, None] + kept * xp.sum(right * right, axis=1)
     return norms - (2 * left) @ right.T
 
