@@ -1,5 +1,7 @@
 """The k best neighbours so far, as a binary heap with the worst at its root."""
 
+import numpy as np
+
 from gpureg.ops import pairwise_rules as rules
 from gpureg.ops.cpu.compiler import inline, use_rules
 from gpureg.typing import Array
@@ -26,12 +28,13 @@ def sort_heap(distances: Array, numbers: Array) -> None:
 @inline
 def _sink(distances: Array, numbers: Array, size: int, distance: float, number: int) -> None:
     """Put a neighbour in the place of the root, and move it down to where it belongs."""
-    hole = 0
-    while 2 * hole + 1 < size:
-        left, right = 2 * hole + 1, min(2 * hole + 2, size - 1)
-        worse = left + rules.is_nearer(
-            distances[left], numbers[left], distances[right], numbers[right]
-        )
+    hole, one, end = np.uint64(0), np.uint64(1), np.uint64(size)
+    while hole < end >> one:
+        left = hole + hole + one
+        right = min(left + one, end - one)
+        worse = left + np.uint64(distances[left] < distances[right])
+        if distances[left] == distances[right]:  # Rare, so the full rule stays off the fast path.
+            worse = left + np.uint64(rules.is_nearer(0.0, numbers[left], 0.0, numbers[right]))
         if not rules.is_nearer(distance, number, distances[worse], numbers[worse]):
             break
         distances[hole], numbers[hole] = distances[worse], numbers[worse]

@@ -21,6 +21,7 @@ from gpureg.ops import pairwise_rules as rules
 from gpureg.ops.cpu import lanes
 from gpureg.ops.cpu.compiler import inline, kernel, use_rules
 from gpureg.ops.cpu.heaps import offer, sort_heap
+from gpureg.ops.cpu.intrinsics import pointer, prefetch
 from gpureg.ops.cpu.lanes import any_within, filled, find, load, lowest, store, with_lane
 from gpureg.ops.portable.nearest import (
     COARSE_LIMIT,
@@ -219,7 +220,7 @@ def _begin(index: _Index, search: _Search, query: int) -> None:
 
 
 @inline
-def _limit(index: _Index, search: _Search, query: int) -> float:
+def _limit(index: _Index, search: _Search, query: int, p: float) -> float:
     """Return the largest coarse total of a row that is no farther than the k-th best.
 
     Let u = EPS32 / 2, and r be a row's true distance from q in coarse units. Rounding moves q by
@@ -228,7 +229,7 @@ def _limit(index: _Index, search: _Search, query: int) -> float:
     """
     margin = 1 + (search.queries.shape[1] + 6) * EPS32
     radius = search.distances[query, 0] * index.scale * margin + search.slack[query]
-    return min(rules.add_gap(0.0, radius, search.coarse_p) + UNDERFLOW, _NO_LIMIT)
+    return min(rules.add_gap(0.0, radius, p) + UNDERFLOW, _NO_LIMIT)
 
 
 @inline
@@ -245,11 +246,12 @@ def _add_gaps(totals: Any, gaps: Any, p: float) -> Any:
 
 @inline
 def _row_totals(panels: Array, panel: int, query: Array, p: float) -> Any:
-    totals = filled(panels, 0)
+    # Two running totals, so that each addition need not wait for the one before.
+    totals = others = filled(panels, 0)
     for feature in range(len(query)):
         values = load(panels, (panel * len(query) + feature) * WIDTH)
-        totals = _add_gaps(totals, values - query[feature], p)
-    return totals
+        totals, others = others, _add_gaps(totals, values - query[feature], p)
+    return maximum(totals, others) if p == np.inf else totals + others
 
 
 @inline
@@ -265,14 +267,18 @@ def _box_totals(boxes: Array, panel: int, query: Array, p: float) -> Any:
 
 @inline
 def _exact_distance(query: Array, point: Array, p: float, safe_gap: float) -> Array:
-    total = largest = 0.0
-    for feature in range(len(query)):
-        gap = abs(query[feature] - point[feature])
-        total = rules.add_gap(total, gap, p)
-        largest = max(largest, gap)
-    if not rules.needs_rescaling(largest, safe_gap):
-        return rules.distance_from_total(total, p)
     total = 0.0
+    for feature in range(len(query)):
+        total = rules.add_gap(total, abs(query[feature] - point[feature]), p)
+    distance = rules.distance_from_total(total, p)
+    # The largest gap lies between distance / features and the distance, so it is seldom needed.
+    if 2 * len(query) < distance * safe_gap and 2 * distance < safe_gap:
+        return distance
+    largest = total = 0.0
+    for feature in range(len(query)):
+        largest = max(largest, abs(query[feature] - point[feature]))
+    if not rules.needs_rescaling(largest, safe_gap):
+        return distance
     for feature in range(len(query)):
         total = rules.add_gap(total, abs(query[feature] - point[feature]) / largest, p)
     return rules.distance_from_total(total, p) * largest
@@ -283,16 +289,17 @@ def _open_panel(index: _Index, search: _Search, query: int, panel: int, p: float
     """Offer the query every row of a panel that is within its limit, nearest first."""
     totals = _row_totals(index.panels, panel, search.coarse[query], p)
     distances, numbers = search.distances[query], search.numbers[query]
+    exact_p = search.p if p == np.inf else p
     while any_within(totals, search.limits[query]):
         lane = find(totals, lowest(totals))
         totals = with_lane(totals, lane, np.inf)
         row = panel * WIDTH + lane
         # Among many copies of the query, the row number alone rules most of them out.
         if row < len(index.numbers) and (distances[0] > 0 or index.numbers[row] < numbers[0]):
-            point = index.points[row]
-            distance = _exact_distance(search.queries[query], point, search.p, search.safe_gap)
-            offer(distances, numbers, distance, index.numbers[row])
-            search.limits[query] = _limit(index, search, query)
+            number, point = index.numbers[row], index.points[row]
+            distance = _exact_distance(search.queries[query], point, exact_p, search.safe_gap)
+            offer(distances, numbers, distance, number)
+            search.limits[query] = _limit(index, search, query, p)
 
 
 @inline
@@ -328,9 +335,10 @@ def _scan(index: _Index, search: _Search, p: float) -> None:
     while math.gcd(stride, panels) > 1:
         stride += 1
     for step in range(panels):
-        panel = step * stride % panels
+        panel, following = step * stride % panels, (step + 1) * stride % panels
         norms = _half_norms(index.panels, panel) * search.norm_share
         for first in range(0, count, 4):
+            _fetch_ahead(index, panel, following, first // 4 % WIDTH)
             near = 15
             if first + 4 <= count:
                 near = _near_four(index.panels, panel, norms, search, first, p)
@@ -338,6 +346,16 @@ def _scan(index: _Index, search: _Search, p: float) -> None:
                 for query in range(first, min(first + 4, count)):
                     if near >> (query - first) & 1:
                         _open_panel(index, search, query, panel, p)
+
+
+@inline
+def _fetch_ahead(index: _Index, panel: int, following: int, lane: int) -> None:
+    """Start loading one exact row of this panel, and as much of the next panel."""
+    features = index.points.shape[1]
+    prefetch(pointer(index.numbers), panel * WIDTH + lane)
+    for cell in range(lane * features, (lane + 1) * features, 16):
+        prefetch(pointer(index.points), panel * WIDTH * features + cell)
+        prefetch(pointer(index.panels), following * WIDTH * features + cell)
 
 
 @inline
