@@ -201,7 +201,7 @@ class SVR(Regressor):
         xp, first_steps = namespace(X), 0
         gram, frame = self._gram(X, rows)
         if isinstance(gram, LinearGram):
-            dual, first_steps = linear_start(gram.points, dual, settings.tol, settings.max_steps)
+            dual, w, first_steps = linear_start(gram.points, dual, settings.tol, settings.max_steps)
         solution = solve(gram, dual, settings._replace(max_steps=settings.max_steps - first_steps))
 
         (kept,) = xp.nonzero(solution.beta)
@@ -209,7 +209,7 @@ class SVR(Regressor):
         self._intercept = solution.intercept
         self._expansion: Expansion
         if isinstance(gram, LinearGram):
-            w = solution.beta @ gram.points
+            w = w + (solution.beta - dual.beta) @ gram.points
             self.coef_, self._expansion = w[None, :], LinearExpansion(w)
             self._intercept -= float(w @ frame.centre)
         elif isinstance(gram, FormulaGram) and kept.shape[0]:

@@ -8,6 +8,7 @@ dual's stopping criterion.
 """
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 from array_api_compat import device
@@ -24,12 +25,19 @@ _MOST_LINE_STEPS = 30
 _NARROWING = 5.0
 
 
-def linear_start(X: Array, dual: Dual, tol: float, max_steps: float) -> tuple[Dual, int]:
-    """Improve a dual at beta = 0, for float64 X. Return it with the Newton steps taken."""
+class Start(NamedTuple):
+    dual: Dual
+    w: Array  # Xᵀ beta
+    steps: int
+
+
+def linear_start(X: Array, dual: Dual, tol: float, max_steps: float) -> Start:
+    """Improve a dual at beta = 0, for float64 X."""
     xp, (count, features) = namespace(X), X.shape
-    if features > min(_MOST_FEATURES, count // 4):
-        return dual, 0
     w = xp.zeros(features, dtype=xp.float64, device=device(X))
+    cold = Start(dual, w, 0)
+    if features > min(_MOST_FEATURES, count // 4):
+        return cold
     residual = dual.residual - xp.mean(dual.residual)
     width = max(float(xp.std(residual)), tol / 2)
     steps = 0
@@ -41,14 +49,14 @@ def linear_start(X: Array, dual: Dual, tol: float, max_steps: float) -> tuple[Du
         # Within one piece the loss is quadratic, and the step lands on its minimum.
         landed = bool(xp.all(_piece(stepped, dual) == _piece(beta, dual)))
         if landed and width <= tol / 2:
-            return _as_dual(X, stepped, dual), steps
+            return _finish(X, w + w_step, stepped, dual, width)._replace(steps=steps)
 
         slope = _slope_along(w, w_step, residual, fit_step, dual, width)
         length = 1.0 if landed else _root_within_unit(slope)
         w, residual = w + length * w_step, residual - length * fit_step
         if landed or float(xp.max(xp.abs(fit_step))) < width:
             width = max(width / _NARROWING, tol / 2)
-    return dual, 0
+    return cold
 
 
 def _pulls(residual: Array, dual: Dual, width: float) -> Array:
@@ -66,7 +74,7 @@ def _piece(beta: Array, dual: Dual) -> Array:
 def _newton_step(X: Array, w: Array, beta: Array, dual: Dual, width: float) -> tuple[Array, Array]:
     """Return the Newton step for w, and its change to the fitted values, intercept included."""
     xp, place, features = namespace(X), device(X), X.shape[1]
-    (curved,) = xp.nonzero((beta != 0) & (xp.abs(beta) < dual.bound))
+    (curved,) = xp.nonzero(dual.is_free(beta))
     # The intercept is the last unknown. With no curved row, it needs some curvature to borrow.
     borrowed = 0.0 if curved.shape[0] else 1e-6 / width
     penalty = xp.concat([xp.ones_like(w), borrowed * xp.min(dual.bound, keepdims=True)])
@@ -111,13 +119,23 @@ def _root_within_unit(slope: Callable[[float], float]) -> float:
     return far
 
 
-def _as_dual(X: Array, beta: Array, dual: Dual) -> Dual:
-    """Make the pulls sum to zero by moving the free ones. If they cannot, keep the given dual."""
+def _finish(X: Array, w: Array, beta: Array, dual: Dual, width: float) -> Start:
+    """Turn the minimum's w and pulls into a feasible dual, or fall back on the given one."""
     xp = namespace(X)
+    # Pulls magnify the residuals' rounding by 1 / h. One more step, taken on the pulls, does not.
+    w_step, fit_step = _newton_step(X, w, beta, dual, width)
+    refined = beta - xp.where(dual.is_free(beta), fit_step * dual.bound / width, 0.0)
+    if xp.all(_piece(refined, dual) == _piece(beta, dual)):
+        w, beta = w + w_step, refined
+
     room = xp.minimum(xp.abs(beta), dual.bound - xp.abs(beta))
     excess, all_room = float(xp.sum(beta)), float(xp.sum(room))
     if abs(excess) < all_room:
         beta = beta - room * (excess / all_room)
     elif not abs(excess) <= 1e-12 * float(xp.max(xp.abs(beta))):
-        return dual
-    return dual._replace(residual=dual.residual - matrix_times(X, beta @ X), beta=beta)
+        return Start(dual, xp.zeros_like(w), 0)
+    # With huge features Xᵀ beta cancels badly. Where the two agree to rounding, w is the truer.
+    rounding = 1e-14 * xp.sum(xp.abs(beta)) * xp.maximum(xp.max(X, axis=0), -xp.min(X, axis=0))
+    if not xp.all(xp.abs(beta @ X - w) <= rounding):
+        w = beta @ X
+    return Start(dual._replace(residual=dual.residual - matrix_times(X, w), beta=beta), w, 0)

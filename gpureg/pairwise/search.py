@@ -6,7 +6,7 @@ from typing import Any
 
 from array_api_compat import device
 
-from gpureg.ops.devices import Resident, contiguous, namespace
+from gpureg.ops.devices import Resident, namespace
 from gpureg.ops.portable.boxes import box_order
 from gpureg.ops.portable.nearest import (
     Neighbors,
@@ -15,11 +15,10 @@ from gpureg.ops.portable.nearest import (
     index_rows,
     join,
     nearest_rows,
-    pair_distances,
     smallest_entries,
+    unit_rows,
 )
 from gpureg.ops.portable.tiles import spans, tile_cells
-from gpureg.ops.primitives import to_float
 from gpureg.pairwise.frames import typical_row, unit_scale
 from gpureg.pairwise.prepared import Prepared
 from gpureg.typing import Array
@@ -92,11 +91,7 @@ class CosineSearch(MinkowskiSearch):
         self._in_row_order = Resident(numbers[:eligible])
 
     def _to_points(self, X: Array) -> Array:
-        xp = namespace(X)
-        origin = xp.zeros((1, X.shape[1]), dtype=X.dtype, device=device(X))
-        lengths = pair_distances(X, origin, None, 2.0)
-        directions = to_float(X) / xp.where(lengths > 0, lengths, 1.0)
-        return contiguous(xp.concat([directions, to_float(lengths == 0)], axis=1))
+        return unit_rows(X)
 
     def _nearest(self, queries: Array, k: int) -> Neighbors:
         xp = namespace(queries)

@@ -26,9 +26,8 @@ from gpureg.typing import Array
 
 WORKING_SET = 1024
 # Even with no `max_iter`, a problem that is too ill-conditioned to solve has to end.
-MOST_STEPS = 30_000_000
-_MOST_STEPS_PER_ROW = 2_000
-# The limit on a round's steps keeps Ctrl-C prompt. The limit above charges it at least the least.
+SPELL_STEPS, SPELL_STEPS_PER_ROW, _MOST_SPELLS = 30_000_000, 5_000, 30
+# The limit on a round's steps keeps Ctrl-C prompt. A spell is charged at least the least.
 _MOST_ROUND_STEPS, _LEAST_ROUND_STEPS = 100_000, 1_000
 # Solving a working set further is wasted while the rows outside it still have to move.
 _ROUND_FRACTION = 0.1
@@ -64,6 +63,7 @@ def solve(gram: Gram, dual: Dual, settings: Settings) -> Solution:
         quick = gram.in_float32(float(xp.max(dual.bound)), tol)
 
     while violation >= tol and progress.steps_left() > 0:
+        progress.restart_from(violation)
         beta = _Descent(quick, dual, settings, cache, progress).run()
         (moved,) = xp.nonzero(beta != dual.beta)
         if moved.shape[0]:
@@ -79,19 +79,33 @@ def solve(gram: Gram, dual: Dual, settings: Settings) -> Solution:
 
 
 class _Progress:
-    """Counts SMO steps against the user's limit, and effort against the built-in one."""
+    """Counts SMO steps against the user's limit, and ends a problem that is getting nowhere.
+
+    Steps are granted in spells. A spell earns another if it halves the lowest violation seen.
+    """
 
     def __init__(self, max_steps: float, rows: int) -> None:
         self.steps, self._max_steps = 0, max_steps
-        built_in = max(MOST_STEPS, _MOST_STEPS_PER_ROW * rows)
-        self._effort_left = max(built_in, 10 * max_steps) if max_steps < math.inf else built_in
+        self._spell = max(SPELL_STEPS, SPELL_STEPS_PER_ROW * rows)
+        if max_steps < math.inf:
+            self._spell = max(self._spell, int(max_steps))
+        self._left_in_spell, self._spells_left = self._spell, _MOST_SPELLS
+        self.restart_from(math.inf)
+
+    def restart_from(self, violation: float) -> None:
+        self._lowest = self._lowest_before_spell = violation
 
     def steps_left(self) -> int:
-        return int(min(self._max_steps - self.steps, self._effort_left))
+        return int(min(self._max_steps - self.steps, self._left_in_spell))
 
-    def count_round(self, steps: int) -> None:
+    def count_round(self, steps: int, violation: float) -> None:
         self.steps += steps
-        self._effort_left -= max(steps, _LEAST_ROUND_STEPS)
+        self._left_in_spell -= max(steps, _LEAST_ROUND_STEPS)
+        self._lowest = min(self._lowest, violation)
+        earned = self._spells_left and self._lowest < self._lowest_before_spell / 2
+        if self._left_in_spell <= 0 and earned:
+            self._left_in_spell, self._spells_left = self._spell, self._spells_left - 1
+            self.restart_from(self._lowest)
 
 
 class _Descent:
@@ -136,7 +150,7 @@ class _Descent:
 
         moved = beta != before.beta
         held = moved & self.cache.holds(rows)
-        free = (beta != 0) & (xp.abs(beta) < before.bound)
+        free = before.is_free(beta)
         # A row that is in no violating pair now is unlikely to move again.
         unsettled = moved
         if may_shrink:
@@ -146,7 +160,7 @@ class _Descent:
         report = to_numpy(xp.stack([to_float(value) for value in (top - bottom, steps, *counts)]))
         steps, n_moved, n_held, n_free, n_unsettled = map(int, report[1:])
 
-        self.progress.count_round(steps)
+        self.progress.count_round(steps, report[0])
         self.dual = dual._replace(beta=put(dual.beta, rows, beta))
         if not report[0] >= goal or n_moved == 0 or (count <= WORKING_SET and steps < effort.steps):
             return False
@@ -192,7 +206,7 @@ def _intercept(dual: Dual) -> float:
     """Average what the free rows ask for or, with none, take the middle of the range allowed."""
     xp = namespace(dual.beta)
     floors, ceilings = intercept_limits(dual.residual, dual)
-    free = (dual.beta != 0) & (xp.abs(dual.beta) < dual.bound)
+    free = dual.is_free(dual.beta)
     if count := int(xp.count_nonzero(free)):
         return float(xp.sum(xp.where(free, floors, 0.0))) / count
     return float(xp.max(floors) / 2 + xp.min(ceilings) / 2)

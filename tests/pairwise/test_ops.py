@@ -125,6 +125,11 @@ def test_products_with_a_stored_matrix(xp, dtype):
     np.testing.assert_allclose(run(xp, gram.matrix_times, matrix, vector), matrix @ vector)
 
 
+def test_unit_rows(xp):
+    found = run(xp, nearest.unit_rows, np.array([[3, -4], [0, 0], [0, 1e-200], [3e200, 4e200]]))
+    np.testing.assert_allclose(found, [[0.6, -0.8, 0], [0, 0, 1], [0, 1, 0], [0.6, 0.8, 0]])
+
+
 def test_put(xp):
     found = run(xp, smo.put, np.arange(5.0), np.array([3, 0]), np.array([30.0, -1.0]))
     assert found.tolist() == [-1, 1, 2, 30, 4]

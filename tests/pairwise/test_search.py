@@ -102,6 +102,14 @@ def test_thread_count_leaves_the_answer():
         np.testing.assert_array_equal(search(np, X, queries, 5, n_jobs=n_jobs), expected)
 
 
+@pytest.mark.parametrize("algorithm", ["kd_tree", "brute"])
+def test_ties_among_whole_boxes_of_copies_go_to_the_lowest_rows(algorithm):
+    X = awkward("duplicated", 5000, 2)
+    queries = np.concatenate([X[:9], X[:9] + 0.5])
+    expected = reference.nearest(reference.distances(queries, X), 70)
+    assert_same(search(np, X, queries, 70, algorithm=algorithm), expected)
+
+
 def test_every_row_can_be_a_neighbour(xp):
     X = awkward("duplicated", 150, 2)
     with config_context(working_memory=SMALL_TILES):

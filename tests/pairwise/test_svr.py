@@ -126,13 +126,13 @@ def test_a_tolerance_below_float32s_rounding_is_met():
     assert_optimal(fit(np, rows, targets, tol=1e-10), rows, targets)
 
 
-@pytest.mark.parametrize("scales", [1.0, np.logspace(-2, 3, 5)], ids=["scaled", "unscaled"])
+@pytest.mark.parametrize("scales", [1.0, np.logspace(-2, 7, 5)], ids=["scaled", "unscaled"])
 def test_a_large_linear_problem_takes_few_steps(scales):
     rows, targets = regression(30_000, 5)
     rows *= scales
     model = fit(np, rows, targets, kernel="linear")
     beta, errors = all_beta(model), np.abs(targets - model.predict(rows))
-    np.testing.assert_allclose(model.coef_[0], beta @ rows, atol=1e-6)
+    np.testing.assert_allclose((model.coef_[0] - beta @ rows) / scales, 0, atol=1e-9)
     assert errors[np.abs(beta) < 1].max() < 0.1 + 1e-3
     assert errors[beta != 0].min() > 0.1 - 1e-3
     assert model.n_iter_ < 1000
@@ -206,11 +206,19 @@ def test_rbf_falls_back_to_the_intercept_far_away(xp):
 
 
 def test_an_unscaled_polynomial_ends_with_advice(xp, monkeypatch):
-    monkeypatch.setattr(solver, "MOST_STEPS", 200)
-    monkeypatch.setattr(solver, "_MOST_STEPS_PER_ROW", 1)
+    monkeypatch.setattr(solver, "SPELL_STEPS", 200)
+    monkeypatch.setattr(solver, "SPELL_STEPS_PER_ROW", 1)
     with pytest.warns(ConvergenceWarning, match="ill-conditioned. Consider scaling"):
         model = fit(xp, X + 1e5, kernel="poly")
     assert model.fit_status_ == 1
+
+
+def test_a_slow_problem_that_keeps_improving_is_not_cut_short(monkeypatch):
+    monkeypatch.setattr(solver, "WORKING_SET", 64)
+    monkeypatch.setattr(solver, "SPELL_STEPS_PER_ROW", 1)
+    monkeypatch.setattr(solver, "SPELL_STEPS", 100_000)
+    rows, targets = regression(600, 20)
+    assert_optimal(fit(np, rows, targets, C=100, tol=1e-9), rows, targets)
 
 
 def test_an_unscaled_polynomial_ends_by_default():

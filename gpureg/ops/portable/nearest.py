@@ -146,6 +146,16 @@ def pair_distances(queries: Array, points: Array, positions: Array | None, p: fl
     return _minkowski(gaps, queries.shape[1], p)
 
 
+@dispatched
+def unit_rows(X: Array) -> Array:
+    """Scale rows to length 1 in float64, with one more column that is 1 for rows of zeros."""
+    xp = namespace(X)
+    origin = xp.zeros((1, X.shape[1]), dtype=X.dtype, device=device(X))
+    lengths = pair_distances(X, origin, None, 2.0)
+    directions = to_float(X) / xp.where(lengths > 0, lengths, 1.0)
+    return xp.concat([directions, to_float(lengths == 0)], axis=1)
+
+
 def join(parts: list[Neighbors]) -> Neighbors:
     """Stack the results for consecutive batches of queries."""
     xp = namespace(parts[0].distances)

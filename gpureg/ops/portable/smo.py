@@ -25,6 +25,10 @@ class Dual(NamedTuple):
     bound: Array
     epsilon: float
 
+    def is_free(self, beta: Array) -> Array:
+        """Tell which entries of `beta` are neither zero nor at their bound."""
+        return (beta != 0) & (abs(beta) < self.bound)
+
 
 class Effort(NamedTuple):
     """When to stop: at a violation of `tol` or of `fraction` of the first one, or after `steps`."""
