@@ -49,7 +49,7 @@ class _NeighborsModel(MultiOutputMixin, Regressor):
     def _k(self) -> Any:
         raise NotImplementedError
 
-    def _store(self, X: Any, y: Any, sample_weight: Any) -> None:
+    def _keep_rows(self, X: Any, y: Any, sample_weight: Any) -> None:
         self._weighting()
         X = check_features(self, X, reset=True)
         y = check_targets(y, X, multi_output=True)
@@ -235,7 +235,7 @@ class KNeighborsRegressor(_NeighborsModel):
         k places and votes with its weight. A row of weight 0 is left out.
         """
         parameters.integer("n_neighbors", self.n_neighbors, 1)
-        self._store(X, y, sample_weight)
+        self._keep_rows(X, y, sample_weight)
         return self
 
     def _k(self) -> Any:
@@ -299,7 +299,7 @@ class KNeighborsRegressorCV(_NeighborsModel):
         Weights act as in `KNeighborsRegressor`, and also weight each row's error. A row is left
         out with all of its weight.
         """
-        self._store(X, y, sample_weight)
+        self._keep_rows(X, y, sample_weight)
         candidates = self._candidates()
         errors = leave_one_out_errors(
             self._search, self._labels.arrays, candidates, self._weighting()
