@@ -1,4 +1,21 @@
-from gpureg.estimators.neighbors import KNeighborsRegressor, KNeighborsRegressorCV
-from gpureg.estimators.svr import SVR
+"""Six fast regressors for NumPy and CuPy arrays."""
 
-__all__ = ["SVR", "KNeighborsRegressor", "KNeighborsRegressorCV"]
+from gpureg.estimators.decision_tree import DecisionTreeRegressor
+from gpureg.estimators.extra_trees import ExtraTreesRegressor
+from gpureg.estimators.gradient_boosting import GradientBoostingRegressor, Round
+from gpureg.estimators.neighbors import KNeighborsRegressor, KNeighborsRegressorCV
+from gpureg.estimators.random_forest import RandomForestRegressor
+from gpureg.estimators.svr import SVR
+from gpureg.trees.view import Tree
+
+__all__ = [
+    "SVR",
+    "DecisionTreeRegressor",
+    "ExtraTreesRegressor",
+    "GradientBoostingRegressor",
+    "KNeighborsRegressor",
+    "KNeighborsRegressorCV",
+    "RandomForestRegressor",
+    "Round",
+    "Tree",
+]

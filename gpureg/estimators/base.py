@@ -11,20 +11,24 @@ from sklearn.utils.validation import check_is_fitted
 from gpureg.inputs.arrays import check_targets, check_weights
 from gpureg.inputs.parameters import job_count
 from gpureg.metrics import r2_score
-from gpureg.ops.devices import map_arrays, to_numpy
+from gpureg.ops.devices import current_device, map_arrays, to_numpy
 from gpureg.ops.threads import thread_limit
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 
 
+def _features(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    return args[0] if args else kwargs.get("X")
+
+
 def fitting(fit: Method) -> Method:
-    """Run `fit` on `n_jobs` threads, and undo it whole if it fails or is interrupted."""
+    """Run `fit` on X's device and `n_jobs` threads, and undo it whole if it fails or is interrupted."""
 
     @functools.wraps(fit)
     def wrapper(self: "Regressor", *args: Any, **kwargs: Any) -> Any:
         before = dict(vars(self))
         try:
-            with thread_limit(job_count(self.n_jobs)):
+            with thread_limit(job_count(self.n_jobs)), current_device(_features(args, kwargs)):
                 return fit(self, *args, **kwargs)
         except BaseException:
             self.__dict__ = before
@@ -34,13 +38,12 @@ def fitting(fit: Method) -> Method:
 
 
 def predicting(method: Method) -> Method:
-    """Run a method that needs a fitted model, on `n_jobs` threads."""
+    """Run a method that needs a fitted model, on X's device and `n_jobs` threads."""
 
     @functools.wraps(method)
     def wrapper(self: "Regressor", *args: Any, **kwargs: Any) -> Any:
-        if not self.__sklearn_is_fitted__():
-            check_is_fitted(self)
-        with thread_limit(job_count(self.n_jobs)):
+        self._require_fitted()
+        with thread_limit(job_count(self.n_jobs)), current_device(_features(args, kwargs)):
             return method(self, *args, **kwargs)
 
     return cast(Method, wrapper)
@@ -53,7 +56,17 @@ class Regressor(RegressorMixin, BaseEstimator):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return R² of the predictions for X, averaged over the targets."""
-        predicted = self.predict(X)
+        return self._score(self.predict(X), y, sample_weight)
+
+    def _store(self, arguments: dict[str, Any]) -> None:
+        """Keep a constructor's `locals()` as the parameters."""
+        vars(self).update({name: value for name, value in arguments.items() if name != "self"})
+
+    def _require_fitted(self) -> None:
+        if not self.__sklearn_is_fitted__():
+            check_is_fitted(self)
+
+    def _score(self, predicted: Any, y: Any, sample_weight: Any) -> float:
         targets = check_targets(y, predicted, multi_output=True)
         return r2_score(targets, predicted, check_weights(sample_weight, predicted))
 

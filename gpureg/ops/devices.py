@@ -1,6 +1,7 @@
 """Where an array lives, and how it gets somewhere else."""
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, Generic, Literal, TypeVar
 
 import numpy as np
@@ -9,6 +10,7 @@ from array_api_compat import array_namespace, device, is_array_api_obj, is_cupy_
 from gpureg.typing import Array, Namespace
 
 T = TypeVar("T")
+Derived = TypeVar("Derived")
 Backend = Literal["cpu", "cuda", "portable"]
 
 
@@ -27,7 +29,7 @@ def namespace(array: Array) -> Namespace:
 
 def is_device_array(value: object) -> bool:
     """Tell whether `value` is an array of some namespace other than NumPy's."""
-    return not isinstance(value, np.ndarray | np.generic) and is_array_api_obj(value)
+    return not isinstance(value, (np.ndarray, np.generic)) and is_array_api_obj(value)
 
 
 def place_of(value: object) -> str:
@@ -50,6 +52,12 @@ def to_place_of(array: Array, like: Array) -> Array:
     if place_of(array) == place_of(like):
         return array
     return namespace(like).asarray(to_numpy(array), device=device(like))
+
+
+def current_device(like: object) -> AbstractContextManager[object]:
+    """Make the device of a CuPy array current: CuPy allocates there, whatever `device=` says."""
+    is_cuda = is_device_array(like) and backend_of(like) == "cuda"
+    return device(like) if is_cuda else nullcontext()
 
 
 def contiguous(array: Array) -> Array:
@@ -77,14 +85,20 @@ class Resident(Generic[T]):
 
     def __init__(self, arrays: T) -> None:
         self.arrays = arrays
-        self._copies: dict[str, T] = {}
+        self._derived: dict[tuple[str, str], Any] = {}
 
     def beside(self, like: Array) -> T:
         """Return the arrays on the device of `like`."""
-        place = place_of(like)
-        if place not in self._copies:
-            self._copies[place] = map_arrays(lambda array: to_place_of(array, like), self.arrays)
-        return self._copies[place]
+        return self.derive(
+            "copy", like, lambda: map_arrays(lambda array: to_place_of(array, like), self.arrays)
+        )
+
+    def derive(self, name: str, like: object, build: Callable[[], Derived]) -> Derived:
+        """Return something that follows from the arrays, built once a device and never pickled."""
+        key = name, place_of(like)
+        if key not in self._derived:
+            self._derived[key] = build()
+        return self._derived[key]
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Resident, (map_arrays(to_numpy, self.arrays),)

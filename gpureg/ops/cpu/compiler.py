@@ -30,8 +30,13 @@ def kernel(function: Callable[..., Any], **options: Any) -> Any:
 
 def inline(function: Callable[..., Any], **options: Any) -> Any:
     """Compile a helper into the kernels that call it."""
+    return subroutine(function, forceinline=True, **options)
+
+
+def subroutine(function: Callable[..., Any], **options: Any) -> Any:
+    """Compile a helper that is too large, or too rarely called, to copy into its callers."""
     wrappers = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
-    return numba.njit(forceinline=True, **(_OPTIONS | wrappers | options))(function)
+    return numba.njit(**(_OPTIONS | wrappers | options))(function)
 
 
 @functools.cache

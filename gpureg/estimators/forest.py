@@ -1,0 +1,166 @@
+"""What the random forest and extra trees share."""
+
+import warnings
+from collections.abc import Callable
+from typing import Any, Self
+
+import numpy as np
+
+from gpureg.estimators.base import fitting, predicting
+from gpureg.estimators.mean_trees import MeanTrees
+from gpureg.estimators.tree_model import Table, check_max_bins
+from gpureg.inputs import parameters
+from gpureg.metrics import mean_squared_error, r2_score
+from gpureg.ops.devices import Resident, is_device_array, namespace, to_numpy, to_place_of
+from gpureg.ops.portable.scatter import put
+from gpureg.ops.portable.walk import find_leaves
+from gpureg.ops.primitives import to_int
+from gpureg.trees.bagging import Bag, average
+from gpureg.trees.levels import count_trees, join
+from gpureg.trees.out_of_bag import out_of_bag_means, permutation_losses
+from gpureg.trees.pooling import apply_pools
+from gpureg.trees.quantiles import Residents, find_residents, predict_quantiles, take_census
+from gpureg.trees.weighting import Weighting, weigh
+from gpureg.typing import Array
+
+_OUT_OF_BAG_RESULTS = ("oob_prediction_", "oob_score_", "oob_mse_", "oob_importances_")
+
+
+class Forest(MeanTrees):
+    """The base of the estimators that average many trees."""
+
+    n_estimators: int
+    bootstrap: bool
+    max_samples: float | None
+    oob_score: bool | Callable[[Any, Any], float]
+    oob_importance: bool
+    keep_targets: bool
+    warm_start: bool
+
+    _random_cuts: bool
+    _draws: tuple[int | None, ...]
+    _residents: Resident[tuple[Residents, ...]]
+    _range: Resident[tuple[Array, Array]]
+
+    @fitting
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Grow the trees. y has shape (n_samples,) or (n_samples, n_targets)."""
+        n_trees = parameters.integer("n_estimators", self.n_estimators, 1)
+        max_bins = None if self._random_cuts else check_max_bins(self.max_bins)
+        keep_targets = parameters.flag("keep_targets", self.keep_targets)
+        first = self._trees_to_keep(self.warm_start, n_trees)
+        whole = self._read_table(X, y, sample_weight, reset=first == 0)
+        weighted = whole.weighted_rows()
+        table = whole if weighted is None else whole.take(weighted)
+        weighting = weigh(table.weights, table.X)
+        if first == 0:
+            self._seed, self._draws, self._residents = self._draw_seed(), (), Resident(())
+        bag = Bag(weighting, self._seed, self._n_draws(weighting))
+
+        if first < n_trees:
+            numbers = range(first, n_trees)
+            X, batches = self._grow(table, bag, numbers, max_bins, random_cuts=self._random_cuts)
+            fits = self._residents.beside(X) if keep_targets else ()
+            if keep_targets:
+                fits += (find_residents(X, table.y, weighting.integers, batches),)
+            self._residents = Resident(fits)
+            self._trees = Resident(join([self._trees.beside(X), *batches] if first else batches))
+            self._draws += (bag.n_draws,) * len(numbers)
+            xp, value = namespace(X), self._trees.arrays.value
+            self._range = Resident((xp.min(value, axis=0)[:, None], xp.max(value, axis=0)[:, None]))
+        for name in _OUT_OF_BAG_RESULTS:
+            vars(self).pop(name, None)
+        if self.oob_score or self.oob_importance:
+            self._judge_out_of_bag(whole, weighted, table, bag)
+        return self
+
+    @predicting
+    def predict(self, X: Any) -> Array:
+        """Return the mean of the trees' predictions."""
+        X, trees = self._read(X)
+        return self._as_targets(average(X, trees, *self._range.beside(X)))
+
+    @predicting
+    def predict_trees(self, X: Any) -> Array:
+        """Return each tree's predictions: (n_trees, n_samples), then any axis of targets."""
+        X, trees = self._read(X)
+        xp, leaves = namespace(X), find_leaves(X, trees, 0, count_trees(trees))
+        nodes = xp.reshape(trees.offsets[:-1, None] + to_int(leaves), (-1,))
+        values = xp.take(trees.value, nodes, axis=0).T
+        return self._as_targets(xp.reshape(values, (-1, *leaves.shape)))
+
+    @predicting
+    def predict_quantiles(self, X: Any, quantiles: Any) -> Array:
+        """Return quantiles of the target given X, from the training rows that share its leaves.
+
+        The shape is (n_samples, n_quantiles), then any axis of targets. A single number gives no
+        axis of quantiles.
+        """
+        X, trees = self._read(X)
+        given = np.asarray(to_numpy(quantiles) if is_device_array(quantiles) else quantiles)
+        if given.ndim > 1 or given.size == 0:
+            raise ValueError(
+                f"quantiles must be a number or a flat list of them, got {quantiles!r}."
+            )
+        levels = [parameters.real("quantiles", q, 0, 1, "[]") for q in given.reshape(-1).tolist()]
+        fits = self._residents.beside(X)
+        if sum(fit.leaves.shape[0] for fit in fits) < count_trees(trees):
+            raise ValueError("predict_quantiles needs every tree fitted with keep_targets=True.")
+        census = self._residents.derive("census", X, lambda: take_census(trees, fits))
+        values = predict_quantiles(X, trees, census, to_place_of(np.array(levels), X))
+        return self._as_targets(values if given.ndim else values[..., 0])
+
+    def _n_draws(self, weighting: Weighting) -> int | None:
+        """Return how many rows a tree draws, or None without a bootstrap."""
+        wanted = {
+            "oob_score": callable(self.oob_score) or parameters.flag("oob_score", self.oob_score),
+            "oob_importance": parameters.flag("oob_importance", self.oob_importance),
+            "max_samples": self.max_samples is not None,
+        }
+        if not parameters.flag("bootstrap", self.bootstrap):
+            for name, is_set in wanted.items():
+                if is_set:
+                    raise ValueError(f"{name} needs bootstrap=True.")
+            return None
+        if self.max_samples is None:
+            return weighting.n_rows
+        if parameters.is_integer(self.max_samples):
+            return parameters.integer("max_samples", self.max_samples, 1, 2**31 - 1)
+        share = parameters.real("max_samples", self.max_samples, 0, 2**31 / weighting.tally, "()")
+        return max(1, int(share * weighting.tally))
+
+    def _judge_out_of_bag(
+        self, whole: Table, weighted: Array | None, table: Table, bag: Bag
+    ) -> None:
+        if None in self._draws:
+            raise ValueError("Out-of-bag results need every tree fitted with bootstrap=True.")
+        xp, pools, trees = (
+            namespace(table.X),
+            self._pools.beside(table.X),
+            self._trees.beside(table.X),
+        )
+        X, bags = apply_pools(table.X, pools), [bag._replace(n_draws=n) for n in self._draws]
+        if self.oob_importance:
+            self.oob_importances_ = permutation_losses(X, table.y, trees, bags)
+        if not self.oob_score:
+            return
+        predicted = out_of_bag_means(X, trees, bags).T
+        judged = xp.nonzero(~xp.isnan(predicted[:, 0]))[0]
+        if judged.shape[0] < X.shape[0]:
+            warnings.warn(
+                f"Every tree drew {X.shape[0] - judged.shape[0]} of the rows. Their oob_prediction_ "
+                "is NaN, and the scores leave them out. More trees would cover them.",
+                stacklevel=4,
+            )
+        self.oob_score_ = self.oob_mse_ = float("nan")
+        if judged.shape[0]:
+            _, y, weights = table._replace(X=table.X[:, :0]).take(judged)
+            pair = self._as_targets(y), self._as_targets(xp.take(predicted, judged, axis=0).T)
+            self.oob_mse_ = mean_squared_error(*pair, weights)
+            custom = self.oob_score
+            self.oob_score_ = custom(*pair) if callable(custom) else r2_score(*pair, weights)
+        if weighted is not None:
+            # No tree draws a row of weight zero.
+            by_all = average(apply_pools(whole.X, pools), trees, *self._range.beside(X))
+            predicted = put(by_all.T, weighted, predicted)
+        self.oob_prediction_ = self._as_targets(predicted.T)

@@ -1,0 +1,172 @@
+"""Histograms of a level's nodes."""
+
+import numpy as np
+
+from gpureg.ops.cpu.compiler import inline, kernel
+from gpureg.ops.cpu.intrinsics import advance, pointer, prefetch
+from gpureg.ops.cpu.pieces import piece, run_parts, run_shared
+from gpureg.ops.cpu.words import AHEAD, load_words
+from gpureg.ops.portable.histograms import Inherited
+from gpureg.ops.structures import Nodes, Problem, Search
+from gpureg.ops.threads import thread_count
+from gpureg.typing import Array
+
+# A chunk's codes stay in L2 while each block of features, whose histograms fit L1, passes over it.
+_CHUNK_ROWS = 4096
+_BLOCK = 16
+_BYTE_CODES = 256
+
+
+def build_histograms(
+    codes: Array,
+    rows: Array,
+    nodes: Nodes,
+    search: Search,
+    problem: Problem,
+    n_codes: int,
+    inherited: Inherited | None = None,
+) -> Array:
+    size, n_words, width = len(search.which), problem.packing.n_words, search.features.shape[1]
+    histograms = np.empty((size, n_words, width, n_codes), np.int64)
+    slots = np.empty(size if inherited is None else size // 2, np.int64)
+    total = _choose(nodes.start, nodes.stop, search.which, slots)
+    parts = thread_count((total + len(slots) * n_codes // 4) * n_words * width // 3)
+    # A part that starts within a node sums its piece apart.
+    pieces = np.empty((parts, n_words, width, n_codes), np.int64)
+    joins = np.full(parts, -1)
+    words = np.empty((parts, n_words, _CHUNK_ROWS), np.int64)
+    outputs = (histograms, pieces, joins)
+    run_parts(_build, parts, codes, rows, nodes, search, problem, slots, total, words, outputs)
+    for part in range(1, parts):
+        if joins[part] >= 0:
+            histograms[joins[part]] += pieces[part]
+    if inherited is not None:
+        run_shared(_subtract, histograms.size // 8, histograms, slots, *inherited)
+    return histograms
+
+
+@kernel
+def _choose(start: Array, stop: Array, which: Array, slots: Array) -> int:
+    """List the histograms to build from rows: all, or the smaller of each pair. Count the rows."""
+    total = 0
+    for i in range(len(slots)):
+        slot = i
+        if len(slots) < len(which):
+            slot = 2 * i + (stop[2 * i + 1] - start[2 * i + 1] < stop[2 * i] - start[2 * i])
+        slots[i] = slot
+        total += stop[which[slot]] - start[which[slot]]
+    return total
+
+
+@kernel
+def _build(
+    codes: Array,
+    all_rows: Array,
+    nodes: Nodes,
+    search: Search,
+    problem: Problem,
+    slots: Array,
+    total: int,
+    all_words: Array,
+    outputs: tuple[Array, Array, Array],
+    part: int,
+    parts: int,
+) -> None:
+    histograms, pieces, joins = outputs
+    words, before = all_words[part], 0
+    for slot in slots:
+        node = search.which[slot]
+        start, size = nodes.start[node], nodes.stop[node] - nodes.start[node]
+        begin, end = piece(before, size, total, part, parts)
+        before += size
+        if begin == end:
+            continue
+        histogram = histograms[slot]
+        if begin > 0:
+            histogram, joins[part] = pieces[part], slot
+        cells = pointer(histogram)
+        for cell in range(histogram.size):
+            cells[cell] = 0
+        features = search.features[slot % len(search.features)]
+        tree, scale, weight_scale = nodes.tree[node], nodes.scale[node], nodes.weight_scale[node]
+        for first in range(start + begin, start + end, _CHUNK_ROWS):
+            rows = all_rows[first : min(first + _CHUNK_ROWS, start + end)]
+            load_words(rows, problem, tree, nodes.centre[node], scale, weight_scale, words)
+            for word in range(len(words)):
+                _add_rows(codes, rows, pointer(words[word]), features, histogram[word])
+
+
+@inline
+def _add_rows(codes: Array, rows: Array, words: Array, features: Array, histogram: Array) -> None:
+    data, stride, n_codes = pointer(codes), codes.shape[1], histogram.shape[1]
+    done = 0
+    while done < len(features):
+        cells, width = pointer(histogram[done]), min(_BLOCK, len(features) - done)
+        first = np.int64(features[done])
+        adjacent = n_codes == _BYTE_CODES and features[done + width - 1] - first == width - 1
+        # A constant width lets LLVM unroll the loop, with every offset in the instruction.
+        if adjacent and width == _BLOCK:
+            _add_adjacent(advance(data, first), stride, rows, words, cells, _BLOCK)
+        elif adjacent and width >= 8:
+            width = 8
+            _add_adjacent(advance(data, first), stride, rows, words, cells, 8)
+        elif adjacent and width >= 4:
+            width = 4
+            _add_adjacent(advance(data, first), stride, rows, words, cells, 4)
+        elif width >= 4:
+            width = 4
+            _add_scattered(data, stride, rows, words, cells, n_codes, features[done:], 4)
+        elif width >= 2:
+            width = 2
+            _add_scattered(data, stride, rows, words, cells, n_codes, features[done:], 2)
+        else:
+            _add_scattered(data, stride, rows, words, cells, n_codes, features[done:], 1)
+        done += width
+
+
+@inline
+def _add_adjacent(
+    data: Array, stride: int, rows: Array, words: Array, cells: Array, width: int
+) -> None:
+    last = len(rows) - 1
+    for i in range(len(rows)):
+        prefetch(data, rows[min(i + AHEAD, last)] * stride)
+        row, word = advance(data, rows[i] * stride), words[i]
+        for j in range(width):
+            cells[j * _BYTE_CODES + row[j]] += word
+
+
+@inline
+def _add_scattered(
+    data: Array,
+    stride: int,
+    rows: Array,
+    words: Array,
+    cells: Array,
+    n_codes: int,
+    features: Array,
+    width: int,
+) -> None:
+    last = len(rows) - 1
+    a, b = features[0], features[min(1, width - 1)]
+    c, d = features[min(2, width - 1)], features[width - 1]
+    for i in range(len(rows)):
+        prefetch(data, rows[min(i + AHEAD, last)] * stride + a)
+        row, word = advance(data, rows[i] * stride), words[i]
+        cells[row[a]] += word
+        if width > 1:
+            cells[n_codes + row[b]] += word
+        if width > 2:
+            cells[2 * n_codes + row[c]] += word
+            cells[3 * n_codes + row[d]] += word
+
+
+@kernel
+def _subtract(
+    histograms: Array, built: Array, last_level: Array, parents: Array, part: int, parts: int
+) -> None:
+    for pair in range(len(built) * part // parts, len(built) * (part + 1) // parts):
+        parent = pointer(last_level[parents[pair]])
+        smaller, larger = pointer(histograms[built[pair]]), pointer(histograms[built[pair] ^ 1])
+        for cell in range(histograms[0].size):
+            larger[cell] = parent[cell] - smaller[cell]

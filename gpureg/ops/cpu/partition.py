@@ -1,0 +1,108 @@
+"""Moving each split node's rows to its children."""
+
+import numpy as np
+
+from gpureg.ops import rules
+from gpureg.ops.cpu.compiler import inline, kernel, use_rules
+from gpureg.ops.cpu.intrinsics import advance, pointer, prefetch
+from gpureg.ops.cpu.pieces import count_rows, piece, run_parts
+from gpureg.ops.structures import Nodes, Splits, Traits
+from gpureg.ops.threads import thread_count
+from gpureg.typing import Array
+
+use_rules(rules)
+
+_AHEAD = 48
+
+
+def partition(
+    columns: Array,
+    missing_code: int,
+    rows: Array,
+    parents: Array,
+    nodes: Nodes,
+    splits: Splits,
+    traits: Traits,
+) -> tuple[Array, Array]:
+    total, largest = count_rows(nodes.start, nodes.stop, parents)
+    parts = thread_count(total)
+    middle = np.empty(len(parents), np.int64)
+    # (parent, start, middle) of a piece that a part takes from within a node.
+    joins = np.full((parts, 3), -1)
+    spare = np.empty((parts, min(largest, total // parts + 1) + 16), np.int32)
+    test = (columns, missing_code, splits, traits.categorical)
+    ranges = (nodes.start, nodes.stop, parents, total)
+    run_parts(_partition, parts, test, rows, ranges, spare, middle, joins)
+    if parts > 1:
+        _join(rows, middle, joins)
+    return rows, middle
+
+
+@kernel
+def _partition(
+    test: tuple[Array, int, Splits, Array],
+    all_rows: Array,
+    ranges: tuple[Array, Array, Array, int],
+    spare: Array,
+    middle: Array,
+    joins: Array,
+    part: int,
+    parts: int,
+) -> None:
+    columns, missing_code, splits, categorical = test
+    start, stop, parents, total = ranges
+    feature_step = columns.strides[0] // columns.itemsize
+    row_step = columns.strides[1] // columns.itemsize
+    right, before = pointer(spare[part]), 0
+    for slot in range(len(parents)):
+        node = np.uint64(parents[slot])
+        begin, end = 0, stop[node] - start[node]
+        if parts > 1:
+            before += end
+            begin, end = piece(before - end, end, total, part, parts)
+            if begin == end:
+                continue
+        rows, size = advance(pointer(all_rows), start[node] + begin), end - begin
+        reach = len(all_rows) - 1 - start[node] - begin
+        column = advance(pointer(columns), splits.feature[node] * feature_step)
+        limit = splits.threshold[node] if missing_code < 0 else splits.cut[node]
+        missing_left, by_set = splits.missing_left[node], categorical[splits.feature[node]]
+        levels = pointer(splits.left_levels[node])
+        n_left = 0
+        for i in range(size):
+            row = rows[i]
+            prefetch(column, rows[min(i + _AHEAD, reach)] * row_step)
+            value = column[row * row_step]
+            is_missing = (value != value) | ((missing_code >= 0) & (value == missing_code))
+            if by_set:
+                level = rules.level_of(np.float64(value), is_missing)
+                left = rules.has_level(levels[level >> 3], level)
+            else:
+                left = rules.goes_left(value, limit, is_missing, missing_left)
+            rows[n_left] = right[i - n_left] = row
+            n_left += left
+        _copy(right, advance(rows, n_left), size - n_left)
+        if begin == 0:
+            middle[slot] = start[node] + n_left
+        else:
+            joins[part, 0], joins[part, 1] = slot, start[node] + begin
+            joins[part, 2] = start[node] + begin + n_left
+
+
+@inline
+def _copy(source: Array, target: Array, size: int) -> None:
+    for i in range(size):
+        target[i] = source[i]
+
+
+@kernel
+def _join(rows: Array, middle: Array, joins: Array) -> None:
+    """Turn left, right, left, right into left, right by swapping the ends of the middle two."""
+    for part in range(len(joins)):
+        slot, begin, split = joins[part, 0], joins[part, 1], joins[part, 2]
+        if slot >= 0:
+            size = min(begin - middle[slot], split - begin)
+            early, late = rows[middle[slot] :], rows[split - size :]
+            for i in range(size):
+                early[i], late[i] = late[i], early[i]
+            middle[slot] += split - begin

@@ -1,0 +1,69 @@
+"""Random draws of rows and features."""
+
+import numpy as np
+
+from gpureg.ops import rules
+from gpureg.ops.cpu.compiler import kernel, use_rules
+from gpureg.ops.cpu.pieces import run_shared
+from gpureg.typing import Array
+
+use_rules(rules)
+
+_DRAWS_AT_ONCE = 1024
+
+
+def draw_features(keys: Array, pool: Array, count: int) -> Array:
+    features = np.empty((len(keys), count), np.int32)
+    _draw_features(keys, pool, np.empty(len(pool), np.int64), features)
+    return features
+
+
+@kernel
+def _draw_features(keys: Array, pool: Array, tickets: Array, features: Array) -> None:
+    size, count = len(pool), features.shape[1]
+    for node in range(len(keys)):
+        key = keys[node]
+        for position in range(size):
+            tickets[position] = rules.feature_ticket(key, position, size)
+        taken = position = 0
+        while taken < count:
+            features[node, taken] = pool[position]
+            taken += tickets[position] < count - taken
+            position += 1
+
+
+def bootstrap(keys: Array, n_rows: int, n_draws: int, cumulative: Array) -> Array:
+    copies = np.zeros((len(keys), n_rows), np.int32)
+    _bootstrap(keys, n_draws, cumulative, np.empty(_DRAWS_AT_ONCE, np.int64), copies)
+    return copies
+
+
+@kernel
+def _bootstrap(keys: Array, n_draws: int, cumulative: Array, points: Array, copies: Array) -> None:
+    bound = float(cumulative[-1] if len(cumulative) else copies.shape[1])
+    for tree in range(len(keys)):
+        key = keys[tree]
+        for first in range(0, n_draws, len(points)):
+            size = min(len(points), n_draws - first)
+            for i in range(size):
+                points[i] = rules.draw_point(key, first + i, bound)
+            for i in range(size):
+                row, span = (0, len(cumulative)) if len(cumulative) else (points[i], 1)
+                while span > 1:
+                    row += span // 2 * (cumulative[row + span // 2 - 1] <= points[i])
+                    span -= span // 2
+                copies[tree, row] += 1
+
+
+def sample_rows(key: Array, n_rows: int, fraction: float) -> Array:
+    kept = np.empty(n_rows, np.bool_)
+    run_shared(_mark_rows, n_rows // 2, key[0], fraction, kept)
+    return np.flatnonzero(kept).astype(np.int32)
+
+
+@kernel
+def _mark_rows(key: int, fraction: float, kept: Array, part: int, parts: int) -> None:
+    first = len(kept) * part // parts
+    mine = kept[first : len(kept) * (part + 1) // parts]
+    for i in range(len(mine)):
+        mine[i] = rules.keeps_row(key, first + i, fraction)

@@ -1,0 +1,251 @@
+"""Each node's best split, from its histograms or from its rows."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from gpureg.ops import rules
+from gpureg.ops.cpu.candidates import CellSpace, accumulate, cell_space, frame_of, offer, settle
+from gpureg.ops.cpu.compiler import inline, kernel, subroutine, use_rules
+from gpureg.ops.cpu.intrinsics import advance, fast_max, fast_min, pointer, prefetch
+from gpureg.ops.cpu.pieces import count_rows, owner_of
+from gpureg.ops.cpu.sorting import PADDING, SortSpace, sort, sort_space
+from gpureg.ops.cpu.words import load_words
+from gpureg.ops.portable.candidates import keep_better, no_splits
+from gpureg.ops.structures import MAX_LEVELS, Bins, Nodes, Problem, Search, Splits
+from gpureg.ops.threads import even_ranges, parallel_map, thread_count
+from gpureg.typing import Array
+
+use_rules(rules)
+
+_LEVEL_ROOM = MAX_LEVELS + 1 + PADDING
+# A node's values are gathered a few features at a time: at most this many, and this many values.
+_GATHER_FEATURES = 16
+_GATHER_VALUES = 2**21
+_ROWS_AHEAD = 16
+_LEVEL_HISTOGRAM_ROWS = 32
+
+
+def search_histograms(
+    histograms: Array, bins: Bins, nodes: Nodes, search: Search, problem: Problem, splits: Splits
+) -> Splits:
+    def work(slots: tuple[int, int]) -> None:
+        space = cell_space(histograms.shape[1], histograms.shape[3]), sort_space(_LEVEL_ROOM)
+        _search_histograms(histograms, bins, nodes, search, problem, splits, *space, *slots)
+
+    parallel_map(work, even_ranges(len(histograms), thread_count(histograms.size)))
+    return splits
+
+
+@kernel
+def _search_histograms(
+    histograms: Array,
+    bins: Bins,
+    nodes: Nodes,
+    search: Search,
+    problem: Problem,
+    splits: Splits,
+    cells: CellSpace,
+    sorting: SortSpace,
+    first: int,
+    last: int,
+) -> None:
+    packing = problem.packing
+    for slot in range(first, last):
+        node, histogram = np.uint64(search.which[slot]), histograms[slot]
+        features = search.features[slot % len(search.features)]
+        frame = frame_of(problem.limits, nodes.scale[node], nodes.weight_scale[node])
+        for word in range(packing.n_words):
+            sums, total = histogram[word, 0], 0
+            for code in range(len(sums)):
+                total += sums[code]
+            cells.total[word] = total
+        for position in range(len(features)):
+            feature = np.int64(features[position])
+            count = accumulate(histogram, position, bins.count[feature], packing.tally_word, cells)
+            cell = offer(
+                cells, count, sorting, node, feature, frame, nodes, search, problem, splits
+            )
+            if cell >= 0:
+                below, above = np.int64(cells.cut[cell]), np.int64(cells.cut[cell + 1])
+                threshold = rules.midpoint(bins.high[feature, below], bins.low[feature, above])
+                splits.threshold[node], splits.cut[node] = threshold, below
+        if splits.feature[node] >= 0:
+            settle(cells, node, frame, nodes, packing, splits)
+
+
+class _RowSpace(NamedTuple):
+    words: Array  # (C, rows)
+    columns: Array  # the gathered values, a padded column after another
+    levels: Array  # (C, 1, levels): a categorical feature's histogram
+
+
+def search_rows(
+    X: Array, rows: Array, nodes: Nodes, search: Search, problem: Problem, splits: Splits
+) -> Splits:
+    total, largest = count_rows(nodes.start, nodes.stop, search.which)
+    n_words, width = problem.packing.n_words, search.features.shape[1]
+    threads = thread_count(total * width * (1 if search.random_cuts else 4))
+
+    def work(search: Search, splits: Splits, part: int, parts: int) -> Splits:
+        column = largest + PADDING
+        gathered = max(column, min(_GATHER_VALUES, column * _GATHER_FEATURES))
+        levels = np.empty((n_words, 1, MAX_LEVELS + 1), np.int64)
+        space = _RowSpace(np.empty((n_words, largest), np.int64), np.empty(gathered), levels)
+        size = max(0 if search.random_cuts else column, _LEVEL_ROOM)
+        spaces = (space, cell_space(n_words, size), sort_space(size))
+        _search_rows(X, rows, nodes, search, problem, splits, spaces, total, part, parts)
+        return splits
+
+    # Short tasks even out the threads, and let Ctrl-C through.
+    parts = max(1 if threads == 1 else 2 * threads, total * width // 2**25)
+    if largest * parts <= total or parts == 1:
+        parallel_map(lambda part: work(search, splits, part, parts), range(parts))
+        return splits
+
+    def work_on_features(span: tuple[int, int]) -> Splits:
+        some = search._replace(features=np.ascontiguousarray(search.features[:, slice(*span)]))
+        return work(some, no_splits(X, len(nodes.start), problem), 0, 1)
+
+    parts = max(threads, total * width // 2**25)
+    for found in parallel_map(work_on_features, even_ranges(width, parts)):
+        rivals = Splits._make(field[search.which] for field in found)
+        splits = keep_better(splits, nodes, search.which, rivals)
+    return splits
+
+
+@kernel
+def _search_rows(
+    X: Array,
+    all_rows: Array,
+    nodes: Nodes,
+    search: Search,
+    problem: Problem,
+    splits: Splits,
+    spaces: tuple[_RowSpace, CellSpace, SortSpace],
+    total: int,
+    part: int,
+    parts: int,
+) -> None:
+    space, cells, sorting = spaces
+    packing, words, before = problem.packing, space.words, 0
+    for slot in range(len(search.which)):
+        node = np.uint64(search.which[slot])
+        rows = all_rows[nodes.start[node] : nodes.stop[node]]
+        size, key = len(rows), nodes.key[node]
+        before += size
+        if parts > 1 and owner_of(before - size, total, parts) != part:
+            continue
+        scale, weight_scale = nodes.scale[node], nodes.weight_scale[node]
+        frame = frame_of(problem.limits, scale, weight_scale)
+        load_words(rows, problem, nodes.tree[node], nodes.centre[node], scale, weight_scale, words)
+        for word in range(packing.n_words):
+            cells.total[word] = _sum_up_to(pointer(words[word]), size)
+
+        all_features = search.features[slot if len(search.features) > 1 else 0]
+        block = _GATHER_FEATURES
+        if block * (size + PADDING) > len(space.columns):
+            block = len(space.columns) // (size + PADDING)
+        first = 0
+        while first < len(all_features):
+            features = all_features[first : first + block]
+            first += block
+            _gather(X, all_rows[nodes.start[node] :], size, features, pointer(space.columns))
+            for position in range(len(features)):
+                feature, best = np.int64(features[position]), splits.feature[node]
+                if search.any_feature and not rules.beats(key, 0.0, feature, 0.0, best):
+                    continue
+                column = advance(pointer(space.columns), position * (size + PADDING))
+                categorical = problem.traits.categorical[feature]
+                if categorical and size > _LEVEL_HISTOGRAM_ROWS:
+                    count = _level_cells(column, size, space, packing.tally_word, cells)
+                elif search.random_cuts and not categorical:
+                    count = _random_cells(column, size, words, key, feature, cells)
+                else:
+                    count = _sorted_cells(sort(column, size, sorting), sorting, words, cells)
+                cell = offer(
+                    cells, count, sorting, node, feature, frame, nodes, search, problem, splits
+                )
+                if cell >= 0:
+                    splits.threshold[node] = rules.midpoint(cells.cut[cell], cells.cut[cell + 1])
+                    splits.cut[node] = cells.cut[cell] + 0.0
+        if splits.feature[node] >= 0:
+            settle(cells, node, frame, nodes, packing, splits)
+
+
+@inline
+def _sum_up_to(words: Array, size: int) -> int:
+    total = 0
+    for i in range(size):
+        total += words[i]
+    return total
+
+
+@inline
+def _gather(X: Array, rows: Array, size: int, features: Array, columns: Array) -> None:
+    """Copy the first `size` rows into padded columns. The rows that follow are the next node's."""
+    data, stride, spacing = pointer(X), X.shape[1], size + PADDING
+    for position in range(len(features)):
+        for i in range(PADDING):
+            columns[position * spacing + size + i] = np.nan
+    first, last = features[0], features[len(features) - 1]
+    for i in range(size):
+        ahead = rows[min(i + _ROWS_AHEAD, len(rows) - 1)] * stride
+        prefetch(data, ahead + first)
+        prefetch(data, ahead + (first + last) // 2)
+        prefetch(data, ahead + last)
+        row = advance(data, rows[i] * stride)
+        for position in range(len(features)):
+            columns[position * spacing + i] = row[features[position]]
+
+
+@inline
+def _sorted_cells(present: int, sorting: SortSpace, words: Array, cells: CellSpace) -> int:
+    values, order, cut = pointer(sorting.values), pointer(sorting.order), pointer(cells.cut)
+    values[present] = np.nan
+    count = 0
+    for word in range(len(words)):
+        source, left = pointer(words[word]), pointer(cells.left[word])
+        count = running = 0
+        for i in range(present):
+            running += source[order[i]]
+            left[count], cut[count] = running, values[i]
+            count += values[i] != values[i + 1]
+    return count
+
+
+@inline
+def _random_cells(
+    column: Array, size: int, words: Array, key: int, feature: int, cells: CellSpace
+) -> int:
+    low, high = np.inf, -np.inf
+    for i in range(size):
+        present = column[i] == column[i]
+        low = fast_min(low, column[i] if present else np.inf)
+        high = fast_max(high, column[i] if present else -np.inf)
+    if low > high:
+        return 0
+    threshold = cells.cut[0] = cells.cut[1] = rules.random_threshold(key, feature, low, high)
+    for word in range(len(words)):
+        source, below, reached = pointer(words[word]), 0, 0
+        for i in range(size):
+            below += source[i] & -np.int64(column[i] <= threshold)
+            reached += source[i] & -np.int64(column[i] <= high)
+        cells.left[word, 0], cells.left[word, 1] = below, reached
+    return 1 + (low < high)
+
+
+@subroutine
+def _level_cells(
+    column: Array, size: int, space: _RowSpace, tally_word: int, cells: CellSpace
+) -> int:
+    highest = 0
+    for word in range(len(space.words)):
+        source, sums = pointer(space.words[word]), pointer(space.levels[word])
+        for level in range(MAX_LEVELS + 1):
+            sums[level] = 0
+        for i in range(size):
+            level = rules.level_of(column[i], column[i] != column[i])
+            sums[level] += source[i]
+            highest = max(highest, level)
+    return accumulate(space.levels, 0, min(highest + 1, MAX_LEVELS), tally_word, cells)

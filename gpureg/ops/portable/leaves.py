@@ -1,0 +1,72 @@
+"""Work on the rows of each leaf of a tree that has just grown.
+
+Leaf i owns `rows[start[i]:stop[i]]`. Integer `weights` (n,) may be empty, for all 1.
+"""
+
+from typing import NamedTuple
+
+from gpureg.ops import rules
+from gpureg.ops.devices import contiguous, namespace
+from gpureg.ops.dispatch import dispatched
+from gpureg.ops.portable.scatter import add_at, expand_ranges, put, sort_order
+from gpureg.ops.primitives import to_float, to_int
+from gpureg.typing import Array
+
+
+class Groups(NamedTuple):
+    rows: Array
+    start: Array
+    stop: Array
+
+
+@dispatched
+def add_to_rows(totals: Array, groups: Groups, values: Array) -> Array:
+    """Return `totals` (K, n), which may be overwritten, plus the `values` (leaves, K) of the leaves.
+
+    Every row must be in a leaf.
+    """
+    xp = namespace(totals)
+    owner, position = expand_ranges(groups.start, groups.stop)
+    row = to_int(xp.take(groups.rows, position))
+    sums = xp.take(totals.T, row, axis=0) + xp.take(values, owner, axis=0)
+    return contiguous(put(totals.T, row, sums).T)
+
+
+@dispatched
+def group_quantiles(values: Array, weights: Array, groups: Groups, quantile: float) -> Array:
+    """Return each leaf's weighted quantile: the middle of those that minimise the pinball loss."""
+    xp = namespace(values)
+    owner, value, weight = _gather(values, weights, groups)
+    order = sort_order(owner, value)
+    total = add_at(owner, weight, groups.start.shape[0])
+    before = xp.cumulative_sum(total) - total
+    running = xp.cumulative_sum(xp.take(weight, order))
+    lower, upper = (
+        xp.take(value, xp.take(order, xp.searchsorted(running, before + rank)))
+        for rank in rules.quantile_ranks(total, quantile)
+    )
+    return lower * 0.5 + upper * 0.5
+
+
+@dispatched
+def clipped_means(
+    values: Array, weights: Array, groups: Groups, centres: Array, radius: float
+) -> tuple[Array, Array]:
+    """Return each leaf's mean of `value - centre` clipped to ±radius, and its share unclipped."""
+    xp, size = namespace(values), centres.shape[0]
+    owner, value, weight = _gather(values, weights, groups)
+    total = add_at(owner, weight, size)
+    scale = rules.full_scale(xp.full_like(centres, radius), total)
+    deviation = value - xp.take(centres, owner)
+    clipped = rules.clip(deviation, -radius, radius)
+    sums = add_at(owner, rules.fixed(clipped, xp.take(scale, owner), weight), size)
+    inside = add_at(owner, to_int(clipped == deviation) * weight, size)
+    return to_float(sums) / scale / to_float(total), to_float(inside) / to_float(total)
+
+
+def _gather(values: Array, weights: Array, groups: Groups) -> tuple[Array, Array, Array]:
+    xp = namespace(values)
+    owner, position = expand_ranges(groups.start, groups.stop)
+    row = to_int(xp.take(groups.rows, position))
+    weight = xp.take(weights, row) if weights.shape[0] else xp.ones_like(row)
+    return owner, xp.take(values, row), weight
