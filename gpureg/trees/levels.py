@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from gpureg.ops.devices import namespace
+from gpureg.ops.portable.budget import map_tasks
 from gpureg.ops.portable.scatter import arange
 from gpureg.ops.primitives import to_int
 from gpureg.ops.structures import Nodes, Splits, Trees
@@ -83,13 +84,14 @@ def join(batches: Sequence[Trees]) -> Trees:
     if len(batches) == 1:
         return batches[0]
     xp = namespace(batches[0].left)
-    shifted, n_nodes, n_sets = [], 0, 0
+    shifted: list[Trees] = []
+    n_nodes = n_sets = 0
     for batch in batches:
         offsets = batch.offsets[1 if shifted else 0 :] + n_nodes
         level_set = xp.where(batch.level_set < 0, -1, batch.level_set + n_sets)
         shifted.append(batch._replace(offsets=offsets, level_set=level_set))
         n_nodes, n_sets = n_nodes + batch.left.shape[0], n_sets + batch.left_levels.shape[0]
-    return Trees._make(map(xp.concat, zip(*shifted, strict=True)))
+    return Trees._make(map_tasks(batches[0].left, xp.concat, list(zip(*shifted, strict=True))))
 
 
 def count_trees(trees: Trees) -> int:

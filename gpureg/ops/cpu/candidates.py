@@ -8,6 +8,7 @@ from gpureg.ops import rules
 from gpureg.ops.cpu.compiler import inline, subroutine, use_rules
 from gpureg.ops.cpu.intrinsics import fast_max, pointer
 from gpureg.ops.cpu.sorting import PADDING, SortSpace, sort
+from gpureg.ops.primitives import select
 from gpureg.ops.structures import SET_BYTES, Limits, Nodes, Packing, Problem, Search, Splits
 from gpureg.typing import Array
 
@@ -126,7 +127,7 @@ def offer(
             monotone = problem.traits.monotone[feature]
             top = _score_bounded(cells, last, packing, limits.min_tally, frame, bounds, monotone)
         else:
-            top = _score(cells, last, packing, limits.min_tally, frame, len(bounds[0]))
+            top = score_cuts(cells, last, packing, limits.min_tally, frame, len(bounds[0]))
         if drawn >= 0 and last > 0:
             first = drawn
             if has_missing and cells.scores[last - 1] > cells.scores[drawn]:
@@ -147,9 +148,8 @@ def offer(
         pooled = problem.traits.rows_per_pooled_level[feature]
         merit -= rules.chance_gain(noise, levels, nodes.tally[node], pooled)
     holder = splits.feature[node]
-    if holder >= 0 and merit <= splits.merit[node]:
-        if not rules.beats(key, merit, feature, splits.merit[node], holder):
-            return -1
+    if holder >= 0 and not rules.beats(key, merit, feature, splits.merit[node], holder):
+        return -1
 
     left = splits.left[node]
     for word in range(packing.n_words):
@@ -211,7 +211,7 @@ def _sides(
 
 
 @inline
-def _score(
+def score_cuts(
     cells: CellSpace, count: int, packing: Packing, min_tally: int, frame: Frame, n_targets: int
 ) -> float:
     """Score the first `count` cuts, with `cells.missing` on their left, and return the best."""
@@ -226,7 +226,7 @@ def _score(
             left = (sums[i] + extra[0], weights[i] + extra[1], tallies[i] + extra[2])
             allowed, a, a_mass, b, b_mass = _sides(left, total, packing, min_tally, frame)
             score = rules.side_score(a, a_mass) + rules.side_score(b, b_mass)
-            score = rules.select(allowed, score + scores[i] if k else score, -np.inf)
+            score = select(allowed, score + scores[i] if k else score, -np.inf)
             scores[i], top = score, fast_max(top, score)
     return top
 
@@ -241,7 +241,7 @@ def _score_bounded(
     bounds: tuple[Array, Array, Array],
     monotone: int,
 ) -> float:
-    """As `_score`, with each side's value held within the node's bounds, and the two in order."""
+    """As `score_cuts`, with each side's value held within the node's bounds, and the two in order."""
     w, t, scores = packing.weight_word, packing.tally_word, pointer(cells.scores)
     weights, tallies = pointer(cells.left[w]), pointer(cells.left[t])
     top = -np.inf
@@ -260,7 +260,7 @@ def _score_bounded(
                 b, b_mass, low, high
             )
             score = (rules.side_score(a, a_mass) + rules.side_score(b, b_mass)) - cost
-            score = rules.select(allowed, score + scores[i] if k else score, -np.inf)
+            score = select(allowed, score + scores[i] if k else score, -np.inf)
             scores[i], top = score, fast_max(top, score)
     return top
 

@@ -6,7 +6,7 @@ from gpureg.ops import rules
 from gpureg.ops.cpu.compiler import inline, kernel, use_rules
 from gpureg.ops.cpu.intrinsics import advance, pointer, prefetch
 from gpureg.ops.cpu.pieces import count_rows, piece, run_parts
-from gpureg.ops.structures import Nodes, Splits, Traits
+from gpureg.ops.structures import MAX_LEVELS, Nodes, Splits, Traits
 from gpureg.ops.threads import thread_count
 from gpureg.typing import Array
 
@@ -29,7 +29,8 @@ def partition(
     middle = np.empty(len(parents), np.int64)
     # (parent, start, middle) of a piece that a part takes from within a node.
     joins = np.full((parts, 3), -1)
-    spare = np.empty((parts, min(largest, total // parts + 1) + 16), np.int32)
+    right = np.empty((parts, min(largest, total // parts + 1) + 16), np.int32)
+    spare = right, np.empty((parts, missing_code + 65), np.uint8)
     test = (columns, missing_code, splits, traits.categorical)
     ranges = (nodes.start, nodes.stop, parents, total)
     run_parts(_partition, parts, test, rows, ranges, spare, middle, joins)
@@ -43,7 +44,7 @@ def _partition(
     test: tuple[Array, int, Splits, Array],
     all_rows: Array,
     ranges: tuple[Array, Array, Array, int],
-    spare: Array,
+    spare: tuple[Array, Array],
     middle: Array,
     joins: Array,
     part: int,
@@ -53,7 +54,7 @@ def _partition(
     start, stop, parents, total = ranges
     feature_step = columns.strides[0] // columns.itemsize
     row_step = columns.strides[1] // columns.itemsize
-    right, before = pointer(spare[part]), 0
+    right, sides, before = pointer(spare[0][part]), pointer(spare[1][part]), 0
     for slot in range(len(parents)):
         node = np.uint64(parents[slot])
         begin, end = 0, stop[node] - start[node]
@@ -67,26 +68,39 @@ def _partition(
         column = advance(pointer(columns), splits.feature[node] * feature_step)
         limit = splits.threshold[node] if missing_code < 0 else splits.cut[node]
         missing_left, by_set = splits.missing_left[node], categorical[splits.feature[node]]
-        levels = pointer(splits.left_levels[node])
+        test_node = (limit, missing_code, missing_left, by_set, pointer(splits.left_levels[node]))
         n_left = 0
-        for i in range(size):
-            row = rows[i]
-            prefetch(column, rows[min(i + _AHEAD, reach)] * row_step)
-            value = column[row * row_step]
-            is_missing = (value != value) | ((missing_code >= 0) & (value == missing_code))
-            if by_set:
-                level = rules.level_of(np.float64(value), is_missing)
-                left = rules.has_level(levels[level >> 3], level)
-            else:
-                left = rules.goes_left(value, limit, is_missing, missing_left)
-            rows[n_left] = right[i - n_left] = row
-            n_left += left
+        if 0 <= missing_code < size:
+            # With more rows than codes, deciding once for each code is cheaper.
+            for code in range(missing_code + 1):
+                sides[code] = _goes_left(code, test_node)
+            for i in range(size):
+                row = rows[i]
+                prefetch(column, rows[min(i + _AHEAD, reach)])
+                rows[n_left] = right[i - n_left] = row
+                n_left += sides[np.int64(column[row])]
+        else:
+            for i in range(size):
+                row = rows[i]
+                prefetch(column, rows[min(i + _AHEAD, reach)] * row_step)
+                rows[n_left] = right[i - n_left] = row
+                n_left += _goes_left(column[row * row_step], test_node)
         _copy(right, advance(rows, n_left), size - n_left)
         if begin == 0:
             middle[slot] = start[node] + n_left
         else:
             joins[part, 0], joins[part, 1] = slot, start[node] + begin
             joins[part, 2] = start[node] + begin + n_left
+
+
+@inline
+def _goes_left(value: float, test: tuple[float, int, bool, bool, Array]) -> bool:
+    limit, missing_code, missing_left, by_set, levels = test
+    is_missing = (value != value) | ((missing_code >= 0) & (value == missing_code))
+    if by_set:
+        level = rules.level_of(np.float64(value), is_missing | (value > MAX_LEVELS))
+        return rules.has_level(levels[level >> 3], level)
+    return rules.goes_left(value, limit, is_missing, missing_left)
 
 
 @inline

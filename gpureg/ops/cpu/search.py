@@ -7,8 +7,17 @@ import numpy as np
 from gpureg.ops import rules
 from gpureg.ops.cpu.candidates import CellSpace, accumulate, cell_space, frame_of, offer, settle
 from gpureg.ops.cpu.compiler import inline, kernel, subroutine, use_rules
-from gpureg.ops.cpu.intrinsics import advance, fast_max, fast_min, pointer, prefetch
+from gpureg.ops.cpu.intrinsics import advance, fast_max, fast_min, pointer
 from gpureg.ops.cpu.pieces import count_rows, owner_of
+from gpureg.ops.cpu.screen import (
+    ROWS_AHEAD,
+    SCREEN_CELLS,
+    ScreenSpace,
+    prefetch_row,
+    screen,
+    screen_space,
+    worth_screening,
+)
 from gpureg.ops.cpu.sorting import PADDING, SortSpace, sort, sort_space
 from gpureg.ops.cpu.words import load_words
 from gpureg.ops.portable.candidates import keep_better, no_splits
@@ -22,7 +31,6 @@ _LEVEL_ROOM = MAX_LEVELS + 1 + PADDING
 # A node's values are gathered a few features at a time: at most this many, and this many values.
 _GATHER_FEATURES = 16
 _GATHER_VALUES = 2**21
-_ROWS_AHEAD = 16
 _LEVEL_HISTOGRAM_ROWS = 32
 
 
@@ -93,7 +101,8 @@ def search_rows(
         levels = np.empty((n_words, 1, MAX_LEVELS + 1), np.int64)
         space = _RowSpace(np.empty((n_words, largest), np.int64), np.empty(gathered), levels)
         size = max(0 if search.random_cuts else column, _LEVEL_ROOM)
-        spaces = (space, cell_space(n_words, size), sort_space(size))
+        cells = cell_space(n_words, max(size, SCREEN_CELLS))
+        spaces = (space, cells, sort_space(size), screen_space(largest, width))
         _search_rows(X, rows, nodes, search, problem, splits, spaces, total, part, parts)
         return splits
 
@@ -122,12 +131,13 @@ def _search_rows(
     search: Search,
     problem: Problem,
     splits: Splits,
-    spaces: tuple[_RowSpace, CellSpace, SortSpace],
+    spaces: tuple[_RowSpace, CellSpace, SortSpace, ScreenSpace],
     total: int,
     part: int,
     parts: int,
 ) -> None:
-    space, cells, sorting = spaces
+    space, cells, sorting, screening = spaces
+    may_screen = not (search.any_feature or problem.limits.constrained)
     packing, words, before = problem.packing, space.words, 0
     for slot in range(len(search.which)):
         node = np.uint64(search.which[slot])
@@ -143,6 +153,11 @@ def _search_rows(
             cells.total[word] = _sum_up_to(pointer(words[word]), size)
 
         all_features = search.features[slot if len(search.features) > 1 else 0]
+        following = all_rows[nodes.start[node] :]
+        if may_screen and worth_screening(size, len(all_features), search.random_cuts):
+            node_rows = (following, size, words, key, frame)
+            kept = screen(X, node_rows, all_features, search.random_cuts, problem, cells, screening)
+            all_features = screening.shortlist[:kept]
         block = _GATHER_FEATURES
         if block * (size + PADDING) > len(space.columns):
             block = len(space.columns) // (size + PADDING)
@@ -150,7 +165,7 @@ def _search_rows(
         while first < len(all_features):
             features = all_features[first : first + block]
             first += block
-            _gather(X, all_rows[nodes.start[node] :], size, features, pointer(space.columns))
+            _gather(X, following, size, features, pointer(space.columns))
             for position in range(len(features)):
                 feature, best = np.int64(features[position]), splits.feature[node]
                 if search.any_feature and not rules.beats(key, 0.0, feature, 0.0, best):
@@ -188,12 +203,8 @@ def _gather(X: Array, rows: Array, size: int, features: Array, columns: Array) -
     for position in range(len(features)):
         for i in range(PADDING):
             columns[position * spacing + size + i] = np.nan
-    first, last = features[0], features[len(features) - 1]
     for i in range(size):
-        ahead = rows[min(i + _ROWS_AHEAD, len(rows) - 1)] * stride
-        prefetch(data, ahead + first)
-        prefetch(data, ahead + (first + last) // 2)
-        prefetch(data, ahead + last)
+        prefetch_row(data, rows[min(i + ROWS_AHEAD, len(rows) - 1)] * stride, features)
         row = advance(data, rows[i] * stride)
         for position in range(len(features)):
             columns[position * spacing + i] = row[features[position]]

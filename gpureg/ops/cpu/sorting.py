@@ -5,13 +5,13 @@ from typing import NamedTuple
 import numpy as np
 
 from gpureg.ops.cpu.compiler import inline, subroutine
-from gpureg.ops.cpu.intrinsics import RANK_LANES, advance, count_below, fast_max, fast_min, pointer
+from gpureg.ops.cpu.intrinsics import LANES, advance, count_below, fast_max, fast_min, pointer
 from gpureg.typing import Array
 
 COUNTING_LIMIT = 96
 """Up to here, counting the smaller values beats any sort that branches."""
 
-PADDING = RANK_LANES
+PADDING = LANES
 """NaNs that must follow the values to sort."""
 
 _INSERTION_LIMIT = 24
@@ -46,17 +46,17 @@ def sort(column: Array, size: int, space: SortSpace) -> int:
         _bucket_sort(present, space)
         return present
     ties = pointer(space.ends)
-    for i in range(0, size + 1, RANK_LANES):
-        for lane in range(RANK_LANES):
+    for i in range(0, size + 1, LANES):
+        for lane in range(LANES):
             ties[i + lane] = 0
     for i in range(size):
         value = column[i]
         if value == value:
             rank = count_below(column, value)
-            first = RANK_LANES
+            first = LANES
             while first < size:
                 rank += count_below(advance(column, first), value)
-                first += RANK_LANES
+                first += LANES
             position = rank + ties[rank]
             ties[rank] += 1
             values[position], order[position] = value, i
