@@ -110,6 +110,20 @@ def test_ties_among_whole_boxes_of_copies_go_to_the_lowest_rows(algorithm):
     assert_same(search(np, X, queries, 70, algorithm=algorithm), expected)
 
 
+def test_a_scan_recovers_from_guesses_that_fall_short(monkeypatch):
+    from gpureg.ops.cpu import nearest
+
+    def search_with_low_guesses(index, batch, walk):
+        batch.minima[::2] = -1e6
+        search_batch(index, batch, walk)
+
+    search_batch = nearest.search_batch
+    monkeypatch.setattr(nearest, "search_batch", search_with_low_guesses)
+    X, queries = np.split(awkward("plain", 1030, 9), [1000])
+    expected = reference.nearest(reference.distances(queries, X), 9)
+    assert_same(search(np, X, queries, 9, algorithm="brute"), expected)
+
+
 def test_every_row_can_be_a_neighbour(xp):
     X = awkward("duplicated", 150, 2)
     with config_context(working_memory=SMALL_TILES):

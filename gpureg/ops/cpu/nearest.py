@@ -18,6 +18,7 @@ from gpureg.typing import Array
 # Higher powers leave float32's range too soon. The largest gap bounds their distances well.
 _HIGHEST_COARSE_ORDER = 12
 _MOST_PROBES = 8
+_CELLS_PER_NEIGHBOR = 4
 # In nanoseconds. A task must not keep Ctrl-C waiting.
 _LONGEST_TASK = 1e8
 
@@ -32,19 +33,26 @@ def nearest_rows(queries: Array, index: Index, k: int, p: float, skip: bool | No
     coarse_p = p if p <= _HIGHEST_COARSE_ORDER else math.inf
     levels = len(index.level_starts) - 1
 
+    sampled_panels = _panels_to_sample(index, k, p)
+
     def search(rows: slice, walk: bool) -> Any:
         batch = np.array(queries[rows], np.float64)
+        cells = 0 if walk else WIDTH * math.ceil(_CELLS_PER_NEIGHBOR * k / WIDTH)
         state = Batch(
             queries=batch,
             coarse=np.empty(batch.shape, np.float32),
             slack=np.empty(len(batch)),
             norms=np.empty(len(batch), np.float32),
             limits=np.empty(len(batch), np.float32),
+            guesses=np.empty(len(batch), np.float32),
+            minima=np.full((len(batch), cells), np.inf, np.float32),
+            cell_order=np.empty(cells, np.int64),
             distances=found.distances[rows],
             numbers=found.numbers[rows],
             path=np.empty(levels, np.int64),
             pending=lanes.aligned_empty((levels, WIDTH), np.float32),
             work=np.zeros(2, np.int64),
+            sampled_panels=sampled_panels,
             p=p,
             coarse_p=coarse_p,
             safe_gap=safe_gap(p),
@@ -58,7 +66,7 @@ def nearest_rows(queries: Array, index: Index, k: int, p: float, skip: bool | No
     opened, measured = search(slice(0, probes), skip is not False) / probes
     if probes == count:
         return found
-    walk_cost, scan_cost = _costs(index, k, opened, measured)
+    walk_cost, scan_cost = _costs(index, k, opened, measured, sampled_panels)
     walk = walk_cost < scan_cost if skip is None else skip
     cost = walk_cost if walk else scan_cost
     # Scanned queries share each panel while it is in the cache, so a scan wants few tasks.
@@ -70,16 +78,37 @@ def nearest_rows(queries: Array, index: Index, k: int, p: float, skip: bool | No
     return found
 
 
-def _costs(index: Index, k: int, opened: float, measured: float) -> tuple[float, float]:
-    """Estimate a query's nanoseconds by walk and by scan, from a walk's panels and exact rows."""
+# The cost model is in nanoseconds a query. It is rough, and can change only the speed.
+
+
+def _costs(
+    index: Index, k: int, opened: float, measured: float, sampled: int
+) -> tuple[float, float]:
+    """Return the costs of a walk and of a scan, from a walk's panels and exact distances."""
     panels, features, _ = index.panels.shape
-    per_row = 20 + features + 6 * math.log2(k)
     # A walk fetches each panel for one query, and slows once the panels outgrow a core's cache.
     per_panel = 20 + features * (1.5 if index.panels.nbytes < 1 << 20 else 3)
-    # A scan meets the rows in no order, so more of them pass through the heap, ties included.
-    extra_rows = max(k, measured / 5) * math.log(len(index.points) / k)
-    scan_cost = panels * (2 + features / 2) + (measured + extra_rows) * per_row
-    return opened * per_panel + measured * per_row, scan_cost
+    walk = opened * per_panel + measured * _row_cost(features, k)
+    # A scan's heap takes in k rows, or all that tie, for each e-fold in the rows seen.
+    seen = sampled * WIDTH or k
+    offered = max(k, measured - 4 * k) * (1 + math.log(len(index.points) / seen))
+    return walk, (panels + sampled) * _panel_cost(features) + offered * _row_cost(features, k)
+
+
+def _panels_to_sample(index: Index, k: int, p: float) -> int:
+    """Return the size of sample at which one more panel costs what it saves in heap work."""
+    panels, features, _ = index.panels.shape
+    sampled = min(int(k * _row_cost(features, k) / _panel_cost(features)), panels - 1)
+    # Other orders have bounds too loose to guess from.
+    return sampled if p in (1, 2, math.inf) and sampled * WIDTH >= 2 * k else 0
+
+
+def _panel_cost(features: int) -> float:
+    return 2 + features / 2
+
+
+def _row_cost(features: int, k: int) -> float:
+    return 30 + 1.5 * features + 5 * math.log2(k)
 
 
 def unit_rows(X: Array) -> Array:

@@ -17,6 +17,7 @@ from gpureg.ops.cpu.heaps import offer, sort_heap
 from gpureg.ops.cpu.intrinsics import pointer, prefetch
 from gpureg.ops.cpu.lanes import any_within, filled, find, load, lowest, store, with_lane
 from gpureg.ops.cpu.panels import WIDTH, Index, to_coarse
+from gpureg.ops.cpu.quickselect import quickselect
 from gpureg.ops.portable.nearest import EPS32, NO_ROW, UNDERFLOW
 from gpureg.ops.primitives import maximum
 from gpureg.typing import Array
@@ -34,11 +35,15 @@ class Batch(NamedTuple):
     slack: Array  # (m,) how much rounding the coordinates can lengthen a distance
     norms: Array  # (m,) float32: `norm_share` of the squared length
     limits: Array  # (m,) float32: the largest coarse total that a neighbour can have
+    guesses: Array  # (m,) float32: the limits before any row is measured
+    minima: Array  # (m, cells) float32, in a scan: the lowest total that fell in each cell
+    cell_order: Array  # (cells,) scratch
     distances: Array  # (m, k) heaps
     numbers: Array
     path: Array  # (levels,) in a walk, the panel of boxes being visited at each level
     pending: Array  # (levels, WIDTH) their totals, with infinity for boxes that are done
     work: Array  # (2,) the panels opened and the exact distances measured so far
+    sampled_panels: int  # how many panels a scan looks at to make its guesses
     p: float
     coarse_p: float
     safe_gap: float
@@ -48,9 +53,6 @@ class Batch(NamedTuple):
 @kernel
 def search_batch(index: Index, batch: Batch, walk: bool) -> None:
     """Fill the batch's heaps and sort them."""
-    count = len(batch.queries)
-    for query in range(count):
-        _begin(index, batch, query)
     # A constant order gives the common cases loops of their own, which LLVM does not do unasked.
     if batch.coarse_p == 2:
         _visit(index, batch, walk, 2.0)
@@ -58,17 +60,23 @@ def search_batch(index: Index, batch: Batch, walk: bool) -> None:
         _visit(index, batch, walk, 1.0)
     else:
         _visit(index, batch, walk, batch.coarse_p)
-    for query in range(count):
+    for query in range(len(batch.queries)):
         sort_heap(batch.distances[query], batch.numbers[query])
 
 
 @inline
 def _visit(index: Index, batch: Batch, walk: bool, p: float) -> None:
-    if walk:
+    if not walk:
         for query in range(len(batch.queries)):
-            _walk(index, batch, query, p)
-    else:
+            _begin(index, batch, query)
+        if batch.sampled_panels:
+            _guess_limits(index, batch, p)
         _scan(index, batch, p)
+    for query in range(len(batch.queries)):
+        # A guess is not trusted: it must have been no tighter than the limit now proven.
+        if walk or _limit(index, batch, query, p) > batch.guesses[query]:
+            _begin(index, batch, query)
+            _walk(index, batch, query, p)
 
 
 @inline
@@ -80,7 +88,7 @@ def _begin(index: Index, batch: Batch, query: int) -> None:
         norm += np.float64(batch.coarse[query, feature]) ** 2
     batch.norms[query] = norm * batch.norm_share
     batch.slack[query] = 2 * EPS32 * length + UNDERFLOW
-    batch.limits[query] = _NO_LIMIT
+    batch.limits[query] = batch.guesses[query] = _NO_LIMIT
     for place in range(batch.distances.shape[1]):
         batch.distances[query, place] = np.inf
         batch.numbers[query, place] = NO_ROW
@@ -173,7 +181,7 @@ def _open_panel(index: Index, batch: Batch, query: int, panel: int, p: float) ->
             ):
                 return
             offer(distances, numbers, distance, number)
-            batch.limits[query] = _limit(index, batch, query, p)
+            batch.limits[query] = min(_limit(index, batch, query, p), batch.guesses[query])
 
 
 @inline
@@ -203,10 +211,7 @@ def _walk(index: Index, batch: Batch, query: int, p: float) -> None:
 @inline
 def _scan(index: Index, batch: Batch, p: float) -> None:
     count, panels = len(batch.queries), len(index.panels)
-    # In stored order the rows would keep getting nearer, and each would enter the heap.
-    stride = int(0.618 * panels) + 1
-    while math.gcd(stride, panels) > 1:
-        stride += 1
+    stride = _scattering_stride(panels)
     for step in range(panels):
         panel, following = step * stride % panels, (step + 1) * stride % panels
         norms = _half_norms(index.panels, panel) * batch.norm_share
@@ -214,11 +219,56 @@ def _scan(index: Index, batch: Batch, p: float) -> None:
             _fetch_ahead(index, panel, following, first // 4 % WIDTH)
             near = 15
             if first + 4 <= count:
-                near = _near_four(index.panels, panel, norms, batch, first, p)
+                a, b, c, d = _four_totals(index.panels, panel, norms, batch.coarse[first:], p)
+                near = _is_near(a, batch, first, p) + 2 * _is_near(b, batch, first + 1, p)
+                near += 4 * _is_near(c, batch, first + 2, p) + 8 * _is_near(d, batch, first + 3, p)
             if near:
                 for query in range(first, min(first + 4, count)):
                     if near >> (query - first) & 1:
                         _open_panel(index, batch, query, panel, p)
+
+
+@inline
+def _guess_limits(index: Index, batch: Batch, p: float) -> None:
+    """Guess limits from a sample of panels, so that far fewer rows have to pass through the heaps.
+
+    Each lane of each panel falls in one of a few times k cells, which keeps its lowest total. The
+    cells hold different rows, so the k-th lowest cell has at least k rows within it.
+    """
+    count, cells, k = len(batch.queries) // 4 * 4, batch.minima.shape[1], batch.numbers.shape[1]
+    panels = len(index.panels) - 1  # The last one repeats a row.
+    stride = _scattering_stride(panels)
+    for step in range(batch.sampled_panels):
+        panel = step * stride % panels
+        norms = _half_norms(index.panels, panel) * batch.norm_share
+        for first in range(0, count, 4):
+            at = first * cells + step * WIDTH % cells
+            for totals in _four_totals(index.panels, panel, norms, batch.coarse[first:], p):
+                kept = load(batch.minima, at)
+                store(batch.minima, at, lanes.where_greater(kept, totals, totals, kept))
+                at += cells
+    for query in range(count):
+        minima = batch.minima[query]
+        quickselect(minima, batch.cell_order, 0, cells, k)
+        total = minima[0]
+        for cell in range(k):
+            total = max(total, minima[cell])
+        # The padding is what the bounds' margins can come to, so a guess seldom falls short.
+        if p == 2:
+            guess = 2 * total + batch.norms[query] * (1 + 8 * (1 - batch.norm_share))
+        else:
+            guess = total + 2 * batch.slack[query]
+        guess = min(guess * 1.002 + 2 * UNDERFLOW, _NO_LIMIT)
+        batch.limits[query] = batch.guesses[query] = guess
+
+
+@inline
+def _scattering_stride(panels: int) -> int:
+    """Return a step that visits each panel once: in stored order, rows keep getting nearer."""
+    stride = int(0.618 * panels) + 1
+    while math.gcd(stride, panels) > 1:
+        stride += 1
+    return stride
 
 
 @inline
@@ -241,14 +291,13 @@ def _half_norms(panels: Array, panel: int) -> Any:
 
 
 @inline
-def _near_four(panels: Array, panel: int, norms: Any, batch: Batch, first: int, p: float) -> Any:
-    """Return a bit for each of four queries that may have a row of the panel within its limit.
+def _four_totals(panels: Array, panel: int, norms: Any, coarse: Array, p: float) -> Any:
+    """Return the totals between a panel and the first four queries in `coarse`.
 
     For p = 2 this is a tile of the matrix product, which takes half the steps that gaps take:
     |x|²/2 - q·x is held against (limit - |q|²)/2, with both norms shrunk to `norm_share`.
     """
-    features, coarse = panels.shape[1], batch.coarse
-    a, b, c, d = coarse[first], coarse[first + 1], coarse[first + 2], coarse[first + 3]
+    features, a, b, c, d = panels.shape[1], coarse[0], coarse[1], coarse[2], coarse[3]
     to_a = to_b = to_c = to_d = norms if p == 2 else filled(panels, 0)
     for feature in range(features):
         values = load(panels, (panel * features + feature) * WIDTH)
@@ -256,8 +305,7 @@ def _near_four(panels: Array, panel: int, norms: Any, batch: Batch, first: int, 
         to_b = _scan_feature(to_b, values, b[feature], p)
         to_c = _scan_feature(to_c, values, c[feature], p)
         to_d = _scan_feature(to_d, values, d[feature], p)
-    near = _is_near(to_a, batch, first, p) + 2 * _is_near(to_b, batch, first + 1, p)
-    return near + 4 * _is_near(to_c, batch, first + 2, p) + 8 * _is_near(to_d, batch, first + 3, p)
+    return to_a, to_b, to_c, to_d
 
 
 @inline
