@@ -2,10 +2,11 @@
 
 from gpureg.estimators.decision_tree import DecisionTreeRegressor
 from gpureg.estimators.extra_trees import ExtraTreesRegressor
-from gpureg.estimators.gradient_boosting import GradientBoostingRegressor, Round
+from gpureg.estimators.gradient_boosting import GradientBoostingRegressor
 from gpureg.estimators.neighbors import KNeighborsRegressor, KNeighborsRegressorCV
 from gpureg.estimators.random_forest import RandomForestRegressor
 from gpureg.estimators.svr import SVR
+from gpureg.trees.rounds import Round
 from gpureg.trees.view import Tree
 
 __all__ = [

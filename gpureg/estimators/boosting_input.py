@@ -1,12 +1,20 @@
 """Checks of the input that only boosting takes."""
 
+from collections.abc import Sequence
+from dataclasses import replace
 from numbers import Real
 from typing import Any
 
+from gpureg.estimators.tree_model import optional_integer
 from gpureg.inputs import parameters
 from gpureg.inputs.arrays import check_per_row
 from gpureg.ops.devices import contiguous, namespace
+from gpureg.ops.structures import Trees
+from gpureg.trees.boosting import Booster
+from gpureg.trees.history import Track
+from gpureg.trees.levels import count_trees
 from gpureg.trees.losses import Huber, Loss, Pinball, SquaredError, Tweedie, UserLoss
+from gpureg.trees.rounds import Schedule
 from gpureg.trees.weighting import Weighting
 from gpureg.typing import Array
 
@@ -24,7 +32,7 @@ def make_loss(estimator: Any, y_is_flat: bool) -> Loss:
             raise ValueError(f"quantile={quantile} and alpha={alpha} disagree. Set only one.")
     if callable(estimator.loss):
         return UserLoss(estimator.loss, y_is_flat)
-    losses = {
+    losses: dict[str, Loss] = {
         "squared_error": SquaredError(),
         "absolute_error": Pinball(0.5, slope=2.0),
         "huber": Huber(alpha),
@@ -36,16 +44,28 @@ def make_loss(estimator: Any, y_is_flat: bool) -> Loss:
     return losses[parameters.choice("loss", estimator.loss, losses)]
 
 
-def check_target_range(loss: Loss, y: Array, *, is_training: bool) -> None:
-    """Require the targets that a loss with a log link can fit."""
+def make_schedule(estimator: Any, callback: Any) -> Schedule:
+    """Read the parameters that say when to stop."""
+    if callback is not None and not callable(callback):
+        raise ValueError(f"callback must be a function of one gpureg.Round, got {callback!r}.")
+    return Schedule(
+        parameters.integer("n_estimators", estimator.n_estimators, 1),
+        optional_integer("n_iter_no_change", estimator.n_iter_no_change, 1),
+        parameters.real("tol", estimator.tol, 0),
+        callback,
+    )
+
+
+def check_target_range(loss: Loss, targets: Sequence[Array]) -> None:
+    """Require the targets that a loss with a log link can fit. The first are for training."""
     if not isinstance(loss, Tweedie):
         return
-    xp = namespace(y)
-    lowest = float(xp.min(y))
+    xp = namespace(targets[0])
+    lowest = min(float(xp.min(y)) for y in targets)
     if lowest < 0 or (lowest == 0 and loss.power == 2):
         bound = "positive" if loss.power == 2 else "non-negative"
         raise ValueError(f"This loss needs {bound} y, but y holds {lowest:g}.")
-    if is_training and not xp.all(xp.max(y, axis=1) > 0):
+    if not xp.all(xp.max(targets[0], axis=1) > 0):
         raise ValueError("A loss with a log link needs some positive y, but y is all zero.")
 
 
@@ -77,14 +97,24 @@ def eval_sets(eval_set: Any) -> list[tuple[Any, ...]]:
 
 
 def require_enough_weight(weighting: Weighting, min_child_weight: float, subsample: float) -> None:
-    """Refuse weights so small that no split is allowed, where weights of one would allow it."""
-    weights, needed = weighting.fractional, 2 * min_child_weight / subsample
-    if weights.shape[0] == 0 or weighting.n_rows < needed:
-        return
-    rest = weighting.total - float(namespace(weights).max(weights))
-    if weighting.total < needed or rest < min_child_weight:
-        raise ValueError(
-            f"sample_weight sums to {weighting.total:g}, too little for two leaves of "
-            f"min_child_weight={min_child_weight:g}, so no tree could split. Rescale the weights "
-            "to a mean of about 1."
-        )
+    """Refuse weights too small for two leaves, where weights of one would be enough."""
+    if weighting.total < 2 * min_child_weight / subsample <= weighting.n_rows:
+        raise _too_light(weighting, min_child_weight)
+
+
+def require_a_split(trees: Trees, booster: Booster, train: Track) -> None:
+    """Refuse a constant model if weights with a mean of one would have allowed a split."""
+    weighting, limits = train.sample.weighting, booster.limits
+    mean_weight = weighting.total / weighting.n_rows
+    if mean_weight < 1 and trees.left.shape[0] == count_trees(trees):
+        eased = limits._replace(min_weight=limits.min_weight * mean_weight)
+        if replace(booster, limits=eased).add_tree(0, train).left.shape[0] > 1:
+            raise _too_light(weighting, limits.min_weight)
+
+
+def _too_light(weighting: Weighting, min_child_weight: float) -> ValueError:
+    return ValueError(
+        f"sample_weight sums to {weighting.total:g} over {weighting.n_rows} rows, and no split "
+        f"gives both leaves min_child_weight={min_child_weight:g}. Rescale the weights to a mean "
+        "of about 1, or lower min_child_weight."
+    )

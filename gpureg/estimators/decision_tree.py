@@ -82,8 +82,7 @@ class DecisionTreeRegressor(MeanTrees):
         if random_cuts and max_bins is not None:
             raise ValueError("splitter='random' draws thresholds without bins: set max_bins=None.")
         table = self._read_table(X, y, sample_weight, reset=True)
-        if (rows := table.weighted_rows()) is not None:
-            table = table.take(rows)
+        table = table.take(table.weighted_rows())
         bag = Bag(weigh(table.weights, table.X), self._draw_seed(), None)
         _, (tree,) = self._grow(table, bag, range(1), max_bins, random_cuts=random_cuts)
         self._trees = Resident(tree)

@@ -7,7 +7,7 @@ from gpureg.estimators.forest import Forest
 
 
 class ExtraTreesRegressor(Forest):
-    """A forest in which each drawn feature offers one threshold, uniform over its range in the node.
+    """A forest in which each drawn feature offers one threshold, uniform over its node's range.
 
     The parameters and attributes are those of `RandomForestRegressor`, except that `bootstrap` is
     off by default and that there are no bins: rows are compared by their raw values. A categorical

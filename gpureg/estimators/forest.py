@@ -30,6 +30,7 @@ class Forest(MeanTrees):
     """The base of the estimators that average many trees."""
 
     n_estimators: int
+    max_bins: int | None
     bootstrap: bool
     max_samples: float | None
     oob_score: bool | Callable[[Any, Any], float]
@@ -38,7 +39,8 @@ class Forest(MeanTrees):
     warm_start: bool
 
     _random_cuts: bool
-    _draws: tuple[int | None, ...]
+    _draws: tuple[int | None, ...]  # one a tree
+    _row_counts: frozenset[int]  # of the fits that grew the trees
     _residents: Resident[tuple[Residents, ...]]
     _range: Resident[tuple[Array, Array]]
 
@@ -51,10 +53,12 @@ class Forest(MeanTrees):
         first = self._trees_to_keep(self.warm_start, n_trees)
         whole = self._read_table(X, y, sample_weight, reset=first == 0)
         weighted = whole.weighted_rows()
-        table = whole if weighted is None else whole.take(weighted)
+        table = whole.take(weighted)
         weighting = weigh(table.weights, table.X)
         if first == 0:
             self._seed, self._draws, self._residents = self._draw_seed(), (), Resident(())
+            self._row_counts = frozenset()
+        self._row_counts |= {weighting.n_rows}
         bag = Bag(weighting, self._seed, self._n_draws(weighting))
 
         if first < n_trees:
@@ -134,11 +138,10 @@ class Forest(MeanTrees):
     ) -> None:
         if None in self._draws:
             raise ValueError("Out-of-bag results need every tree fitted with bootstrap=True.")
-        xp, pools, trees = (
-            namespace(table.X),
-            self._pools.beside(table.X),
-            self._trees.beside(table.X),
-        )
+        if self._row_counts != {table.X.shape[0]}:
+            raise ValueError("Out-of-bag results need the same rows in every warm_start fit.")
+        xp = namespace(table.X)
+        pools, trees = self._pools.beside(table.X), self._trees.beside(table.X)
         X, bags = apply_pools(table.X, pools), [bag._replace(n_draws=n) for n in self._draws]
         if self.oob_importance:
             self.oob_importances_ = permutation_losses(X, table.y, trees, bags)
@@ -148,13 +151,13 @@ class Forest(MeanTrees):
         judged = xp.nonzero(~xp.isnan(predicted[:, 0]))[0]
         if judged.shape[0] < X.shape[0]:
             warnings.warn(
-                f"Every tree drew {X.shape[0] - judged.shape[0]} of the rows. Their oob_prediction_ "
-                "is NaN, and the scores leave them out. More trees would cover them.",
+                f"Every tree drew {X.shape[0] - judged.shape[0]} of the rows. Their "
+                "oob_prediction_ is NaN, and the scores leave them out. More trees would help.",
                 stacklevel=4,
             )
         self.oob_score_ = self.oob_mse_ = float("nan")
         if judged.shape[0]:
-            _, y, weights = table._replace(X=table.X[:, :0]).take(judged)
+            _, y, weights, _ = table._replace(X=table.X[:, :0]).take(judged)
             pair = self._as_targets(y), self._as_targets(xp.take(predicted, judged, axis=0).T)
             self.oob_mse_ = mean_squared_error(*pair, weights)
             custom = self.oob_score

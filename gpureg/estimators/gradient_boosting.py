@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 from sklearn.utils import Tags
@@ -15,32 +15,23 @@ from gpureg.estimators.boosting_input import (
     check_target_range,
     eval_sets,
     make_loss,
+    make_schedule,
+    require_a_split,
     require_enough_weight,
 )
-from gpureg.estimators.tree_model import Table, TreeModel, check_max_bins, optional_integer
+from gpureg.estimators.tree_model import Table, TreeModel, check_max_bins
 from gpureg.inputs import parameters
 from gpureg.ops.devices import Resident, current_device, namespace, place_of
-from gpureg.ops.portable.sampling import sample_rows
-from gpureg.ops.portable.scatter import arange, put
 from gpureg.ops.portable.walk import add_trees
-from gpureg.ops.primitives import to_int
-from gpureg.ops.structures import Trees
 from gpureg.ops.threads import thread_limit
 from gpureg.trees.boosting import Booster
 from gpureg.trees.features import prepare_features
-from gpureg.trees.history import Patience, Sample, Track
-from gpureg.trees.levels import count_trees, join
+from gpureg.trees.history import Sample
+from gpureg.trees.levels import count_trees
 from gpureg.trees.pooling import apply_pools, find_pools
-from gpureg.trees.weighting import mean, tree_keys, weigh
+from gpureg.trees.rounds import Origin, Round, boost, hold_out, stages, start_tracks
+from gpureg.trees.weighting import weigh
 from gpureg.typing import Array
-
-
-class Round(NamedTuple):
-    """What a callback is told after each round."""
-
-    number: int  # trees so far
-    train_loss: float
-    validation_loss: float | None
 
 
 class GradientBoostingRegressor(TreeModel):
@@ -95,9 +86,21 @@ class GradientBoostingRegressor(TreeModel):
     n_features_in_, feature_names_in_, n_outputs_, is_categorical_, categories_
     """
 
+    loss: str | Callable[[Any, Any], Any]
+    n_estimators: int
+    learning_rate: float
+    reg_lambda: float
+    reg_alpha: float
+    reg_gamma: float
+    min_child_weight: float
+    subsample: float
+    colsample_bytree: float
+    max_bins: int | None
+    validation_fraction: float
+    warm_start: bool
+
     _trees_are_equals = False
-    # F_0 and, with a log link, the mean that y was divided by: both (K, 1).
-    _start: Resident[tuple[Array, Array | None]]
+    _origin: Resident[Origin]
 
     def __init__(
         self,
@@ -149,58 +152,54 @@ class GradientBoostingRegressor(TreeModel):
         `(X, y[, sample_weight[, offset]])`, or a list of them whose last decides early stopping.
         `callback` gets a `gpureg.Round` after each round, and stops the fit by returning True.
         """
-        n_trees = parameters.integer("n_estimators", self.n_estimators, 1)
-        patience = optional_integer("n_iter_no_change", self.n_iter_no_change, 1)
-        tol = parameters.real("tol", self.tol, 0)
-        first = self._trees_to_keep(self.warm_start, n_trees)
-        if first == 0:
-            self._seed, self._has_offset = self._draw_seed(), offset is not None
-        parts = [self._read_part(X, y, sample_weight, offset, reset=first == 0)]
-        for given in eval_sets(eval_set):
-            parts.append(self._read_part(*given, reset=False))
-            if place_of(parts[-1][0].X) != place_of(parts[0][0].X):
-                raise ValueError(f"X is on {place_of(parts[0][0].X)}, but eval_set is not.")
+        schedule = make_schedule(self, callback)
         share = parameters.real("validation_fraction", self.validation_fraction, 0, 1, "()")
-        if patience is not None and len(parts) == 1:
-            parts = self._hold_out(parts[0], share)
-        train, *watched = self._tracks(parts, first)
-        booster = self._booster(train.sample)
+        is_new = self._trees_to_keep(self.warm_start, schedule.n_trees) == 0
+        if is_new:
+            self._seed, self._has_offset = self._draw_seed(), False
+        self._has_offset |= offset is not None
+        tables = [self._read_rows(X, y, sample_weight, offset, reset=is_new)]
+        tables += [self._read_eval_set(given, tables[0].X) for given in eval_sets(eval_set)]
+        if schedule.patience is not None and len(tables) == 1:
+            tables = self._hold_out(tables[0], share)
 
-        batches = [self._trees.beside(train.raw)] if first else []
-        stopping = None if patience is None else Patience(patience, tol, watched[-1].losses)
-        for number in range(first, n_trees):
-            batches.append(booster.add_tree(number, train))
-            for track in watched:
-                track.raw = add_trees(track.sample.X, batches[-1], 0, 1, track.raw)
-            for track in (train, *watched):
-                track.losses.append(track.measure())
-            report = Round(
-                number + 1, train.losses[-1], watched[-1].losses[-1] if watched else None
-            )
-            is_spent = stopping is not None and stopping.is_spent(watched[-1].losses[-1])
-            if (callback is not None and callback(report)) or is_spent:
-                break
-        if stopping is not None:
-            batches = batches[: max(stopping.best - first, 0) + (first > 0)]
-        self._trees = Resident(join(batches))
-        self.n_estimators_ = count_trees(self._trees.arrays)
-        self.train_score_ = np.array(train.losses)
-        self.eval_scores_ = np.array([track.losses for track in watched])
-        self.validation_score_ = self.eval_scores_[-1] if watched else np.empty(0)
+        loss, X = make_loss(self, self._y_is_flat), tables[0].X
+        check_target_range(loss, [table.y for table in tables])
+        kept = None if is_new else (self._origin.beside(X), self._trees.beside(X))
+        if kept and loss.log_link != (kept[0].unit is not None):
+            raise ValueError("warm_start cannot change between losses with and without a log link.")
+        origin, tracks = start_tracks(self._samples(tables, is_new), loss, kept)
+        booster = self._booster(tracks[0].sample)
+        trees = boost(booster, tracks, kept[1] if kept else None, schedule)
+        require_a_split(trees, booster, tracks[0])
+
+        self._origin, self._trees = Resident(origin), Resident(trees)
+        self.n_estimators_ = count_trees(trees)
+        scores = np.array([track.losses for track in tracks])
+        self.train_score_, self.eval_scores_ = scores[0], scores[1:]
+        self.validation_score_ = scores[-1] if len(tracks) > 1 else np.empty(0)
         return self
 
     @predicting
     def predict(self, X: Any, offset: Any = None) -> Array:
         """Return the predictions, with `offset` added before any link."""
         X, trees = self._read(X)
-        raw = self._raw_start(X, self._offset(offset, X))
-        return self._from_raw(add_trees(X, trees, 0, count_trees(trees), raw))
+        origin = self._origin.beside(X)
+        raw = add_trees(X, trees, 0, count_trees(trees), origin.raw(X, self._offset(offset, X)))
+        return self._as_targets(origin.predictions(raw))
 
     @predicting
     def staged_predict(self, X: Any, offset: Any = None) -> Iterator[Array]:
         """Yield the predictions after each tree."""
         X, trees = self._read(X)
-        return self._stages(X, trees, self._raw_start(X, self._offset(offset, X)))
+        origin, n_jobs = self._origin.beside(X), self.n_jobs
+        raws = stages(X, trees, origin.raw(X, self._offset(offset, X)))
+
+        def next_stage() -> Array:
+            with thread_limit(n_jobs), current_device(X):
+                return self._as_targets(origin.predictions(next(raws) + 0.0))
+
+        return (next_stage() for _ in range(count_trees(trees)))
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> float:
         """Return R² of the predictions for X, averaged over the targets."""
@@ -210,7 +209,7 @@ class GradientBoostingRegressor(TreeModel):
     def baseline_(self) -> Any:
         """The raw prediction before any tree."""
         self._require_fitted()
-        base, unit = self._start.arrays
+        base, unit = self._origin.arrays
         base = base if unit is None else base + namespace(unit).log(unit)
         return float(base[0, 0]) if self.n_outputs_ == 1 else base[:, 0] + 0.0
 
@@ -218,13 +217,6 @@ class GradientBoostingRegressor(TreeModel):
         tags = super().__sklearn_tags__()
         tags.target_tags.positive_only = isinstance(self.loss, str) and self.loss in LOG_LINK_LOSSES
         return tags
-
-    def _stages(self, X: Array, trees: Trees, raw: Array) -> Iterator[Array]:
-        for tree in range(count_trees(trees)):
-            with thread_limit(self.n_jobs), current_device(X):
-                raw = add_trees(X, trees, tree, tree + 1, raw)
-                predicted = self._from_raw(raw + 0.0)
-            yield predicted
 
     def _offset(self, offset: Any, X: Array) -> Array:
         if offset is None and self._has_offset:
@@ -234,64 +226,41 @@ class GradientBoostingRegressor(TreeModel):
             )
         return check_offset(offset, X, self.n_outputs_)
 
-    def _raw_start(self, X: Array, offset: Array) -> Array:
-        xp = namespace(X)
-        raw = xp.empty((self.n_outputs_, X.shape[0]), dtype=xp.float64, device=X.device)
-        raw[...] = self._start.beside(X)[0] + offset
-        return raw
-
-    def _from_raw(self, raw: Array) -> Array:
-        unit = self._start.beside(raw)[1]
-        return self._as_targets(raw if unit is None else namespace(raw).exp(raw) * unit)
-
-    def _read_part(
+    def _read_rows(
         self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None, *, reset: bool
-    ) -> tuple[Table, Array]:
+    ) -> Table:
         table = self._read_table(X, y, sample_weight, reset=reset)
-        part, rows = (table, self._offset(offset, table.X)), table.weighted_rows()
-        return part if rows is None else _take(part, rows)
+        table = table._replace(offset=self._offset(offset, table.X))
+        return table.take(table.weighted_rows())
 
-    def _hold_out(self, part: tuple[Table, Array], share: float) -> list[tuple[Table, Array]]:
-        X = part[0].X
-        xp, n_rows = namespace(X), X.shape[0]
-        held = to_int(sample_rows(tree_keys(self._seed, -1, 0, X), n_rows, share))
-        if not 0 < held.shape[0] < n_rows:
+    def _read_eval_set(self, given: tuple[Any, ...], X: Array) -> Table:
+        try:
+            table = self._read_rows(*given, reset=False)
+        except ValueError as error:
+            raise ValueError(f"In eval_set: {error}") from error
+        if place_of(table.X) != place_of(X):
+            raise ValueError(f"X is on {place_of(X)}, but eval_set is on {place_of(table.X)}.")
+        return table
+
+    def _hold_out(self, table: Table, share: float) -> list[Table]:
+        parts = hold_out(table.X, self._seed, share)
+        if not all(rows.shape[0] for rows in parts):
             raise ValueError(
-                f"validation_fraction={share} of {n_rows} sample(s) leaves none to validate on, or "
-                "none to fit. Change it, or pass eval_set."
+                f"validation_fraction={share} of {table.X.shape[0]} sample(s) leaves none to "
+                "validate on, or none to fit. Change it, or pass eval_set."
             )
-        rest = xp.nonzero(put(arange(n_rows, X) + 1, held, xp.zeros_like(held)))[0]
-        return [_take(part, rest), _take(part, held)]
+        return [table.take(rows) for rows in parts]
 
-    def _tracks(self, parts: list[tuple[Table, Array]], first: int) -> list[Track]:
-        """Start the training rows, and then each validation set, from the trees that are kept."""
-        loss, (table, offset) = make_loss(self, self._y_is_flat), parts[0]
-        weightings = [weigh(part.weights, part.X) for part, _ in parts]
-        for index, (part, _) in enumerate(parts):
-            check_target_range(loss, part.y, is_training=index == 0)
-        if first == 0:
+    def _samples(self, tables: list[Table], is_new: bool) -> list[Sample]:
+        train, weightings = tables[0], [weigh(table.weights, table.X) for table in tables]
+        if is_new:
             levels = self._schema().levels
-            self._pools = Resident(find_pools(table.X, table.y, weightings[0], levels))
-            unit = mean(table.y, weightings[0]) if loss.log_link else None
-        elif loss.log_link != ((unit := self._start.beside(table.X)[1]) is not None):
-            raise ValueError("warm_start cannot change between losses with and without a log link.")
-        pools = self._pools.beside(table.X)
-        samples = [
-            Sample(apply_pools(part.X, pools), part.y if unit is None else part.y / unit, shift, w)
-            for (part, shift), w in zip(parts, weightings, strict=True)
+            self._pools = Resident(find_pools(train.X, train.y, weightings[0], levels))
+        pools = self._pools.beside(train.X)
+        return [
+            Sample(apply_pools(table.X, pools), table.y, table.offset, weighting)
+            for table, weighting in zip(tables, weightings, strict=True)
         ]
-        base = loss.start(samples[0].y, offset, weightings[0])
-        if first == 0:
-            self._start = Resident((base, unit))
-
-        tracks = [Track(s, loss, self._raw_start(s.X, s.offset)) for s in samples]
-        for track in tracks:
-            track.measure()
-            for tree in range(first):
-                trees = self._trees.beside(table.X)
-                track.raw = add_trees(track.sample.X, trees, tree, tree + 1, track.raw)
-                track.losses.append(track.measure())
-        return tracks
 
     def _booster(self, sample: Sample) -> Booster:
         X, weighting, schema = sample.X, sample.weighting, self._schema()
@@ -313,10 +282,3 @@ class GradientBoostingRegressor(TreeModel):
         pools = self._pools.beside(X)
         features = prepare_features(X, weighting, schema, pools, max_bins, bins_only=True)
         return Booster(features, limits, growth, rate, subsample, pool_size, self._seed)
-
-
-def _take(part: tuple[Table, Array], rows: Array) -> tuple[Table, Array]:
-    table, offset = part
-    return table.take(rows), offset if offset.shape[1] == 1 else namespace(rows).take(
-        offset, rows, axis=1
-    )

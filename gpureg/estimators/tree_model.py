@@ -37,11 +37,19 @@ class Table(NamedTuple):
     X: Array
     y: Array  # (K, n)
     weights: Array | None
+    offset: Array | None = None  # broadcasts to the shape of y
 
-    def take(self, rows: Array) -> "Table":
-        xp = namespace(rows)
-        weights = None if self.weights is None else xp.take(self.weights, rows)
-        return Table(xp.take(self.X, rows, axis=0), xp.take(self.y, rows, axis=1), weights)
+    def take(self, rows: Array | None) -> "Table":
+        """Keep these rows. None keeps all."""
+        if rows is None:
+            return self
+        xp, (X, y, weights, offset) = namespace(rows), self
+        return Table(
+            xp.take(X, rows, axis=0),
+            xp.take(y, rows, axis=1),
+            None if weights is None else xp.take(weights, rows),
+            offset if offset is None or offset.shape[1] == 1 else xp.take(offset, rows, axis=1),
+        )
 
     def weighted_rows(self) -> Array | None:
         """Return the rows of positive weight, or None if all are."""
@@ -69,7 +77,7 @@ class TreeModel(Regressor):
 
     @predicting
     def apply(self, X: Any) -> Array:
-        """Return (n_samples, n_trees): the number of the leaf that each row reaches in each tree."""
+        """Return (n_samples, n_trees): the number of each row's leaf in each tree."""
         X, trees = self._read(X)
         return to_int(find_leaves(X, trees, 0, count_trees(trees)).T)
 
@@ -180,7 +188,7 @@ class TreeModel(Regressor):
             signs = [signs.get(name, 0) for name in names]
         if np.shape(signs) != (size,) or any(sign not in (-1, 0, 1) for sign in signs):
             raise ValueError(
-                f"monotonic_cst must hold -1, 0 or 1 for each of the {size} features, got {signs!r}."
+                f"monotonic_cst must hold -1, 0 or 1 for each of {size} features, got {signs!r}."
             )
         return [int(sign) for sign in signs]
 
@@ -214,7 +222,8 @@ class TreeModel(Regressor):
             return max(1, int(math.sqrt(n_features) if is_root else math.log2(n_features)))
         if parameters.is_integer(value):
             return min(parameters.integer("max_features", value, 1), n_features)
-        return max(1, int(parameters.real("max_features", value, 0, 1, "(]") * n_features))
+        share = parameters.real("max_features, unless an integer,", value, 0, 1, "(]")
+        return max(1, int(share * n_features))
 
 
 def optional_integer(name: str, value: Any, low: int, high: float = math.inf) -> int | None:
@@ -231,4 +240,7 @@ def _row_count(name: str, value: Any, low: int, n_rows: int) -> int:
     """Read a number of rows, or a fraction of them."""
     if parameters.is_integer(value):
         return min(parameters.integer(name, value, low), 2**31)
-    return max(low, math.ceil(parameters.real(name, value, 0, 1, "(]") * n_rows))
+    # A leaf of all the rows allows no split, so 1.0 is a slip for 1.
+    ends = "()" if low == 1 else "(]"
+    fraction = parameters.real(f"{name}, unless an integer,", value, 0, 1, ends)
+    return max(low, math.ceil(fraction * n_rows))

@@ -20,6 +20,7 @@ class Loss:
 
     log_link = False
     resets_leaves = False
+    unit: Array = 1.0  # (K, 1): with a log link, what y was divided by
 
     def start(self, y: Array, offset: Array, weighting: Weighting) -> Array:
         """Return the (K, 1) constants that minimise the loss, and get ready for the first round."""
@@ -145,13 +146,15 @@ class Tweedie(Loss):
         return observed - expected, (self.power - 1) * observed + (2 - self.power) * expected
 
     def values(self, y: Array, raw: Array, before: tuple[Array, Array] | None) -> Array:
+        """Return the losses in the units that y had before it was divided by `unit`."""
         xp, p = namespace(y), self.power
         observed, expected = self._terms(y, raw)
-        if p == 1:
-            return y * (xp.log(xp.where(y > 0, y, 1.0)) - raw - 1) + expected
         if p == 2:
             return raw - xp.log(y) + observed - 1
-        return y ** (2 - p) / ((1 - p) * (2 - p)) - observed / (1 - p) + expected / (2 - p)
+        if p == 1:
+            return (y * (xp.log(xp.where(y > 0, y, 1.0)) - raw - 1) + expected) * self.unit
+        halves = y ** (2 - p) / ((1 - p) * (2 - p)) - observed / (1 - p) + expected / (2 - p)
+        return halves * self.unit ** (2 - p)
 
     def _terms(self, y: Array, raw: Array) -> tuple[Array, Array]:
         """Return y μ^(1-p) and μ^(2-p)."""
