@@ -7,7 +7,7 @@ from array_api_compat import device
 
 from gpureg.ops.devices import namespace
 from gpureg.ops.portable.gram import combine_rows
-from gpureg.ops.portable.smo import put
+from gpureg.ops.portable.scatter import put
 from gpureg.ops.portable.tiles import spans, tile_cells
 from gpureg.pairwise.grams import Gram
 from gpureg.typing import Array

@@ -8,7 +8,7 @@ from array_api_compat import device
 from gpureg.ops import pairwise_rules as rules
 from gpureg.ops.devices import Resident, namespace
 from gpureg.ops.portable.gram import Kernel, kernel_times, matrix_times, pack_points
-from gpureg.ops.portable.smo import put
+from gpureg.ops.portable.scatter import put
 from gpureg.ops.portable.tiles import spans, tile_cells
 from gpureg.ops.primitives import to_float
 from gpureg.pairwise.frames import typical_row
@@ -81,7 +81,7 @@ class LinearExpansion:
         """Return the sum with `beta` for some of `width` columns, and 0 for the others."""
         xp = namespace(beta)
         w = xp.zeros(width, dtype=xp.float64, device=device(beta))
-        return cls(put(w, columns, beta) if beta.shape[0] else w)
+        return cls(put(w, columns, beta))
 
     def __call__(self, X: Array) -> Array:
         return matrix_times(X, self._w.beside(X))

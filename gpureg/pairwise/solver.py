@@ -11,12 +11,12 @@ from typing import NamedTuple
 from array_api_compat import device
 
 from gpureg.ops.devices import namespace, to_numpy
+from gpureg.ops.portable.scatter import put
 from gpureg.ops.portable.smo import (
     Dual,
     Effort,
     intercept_limits,
     most_violating,
-    put,
     solve_working_set,
 )
 from gpureg.ops.primitives import to_float

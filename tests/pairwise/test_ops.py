@@ -130,11 +130,6 @@ def test_unit_rows(xp):
     np.testing.assert_allclose(found, [[0.6, -0.8, 0], [0, 0, 1], [0, 1, 0], [0.6, 0.8, 0]])
 
 
-def test_put(xp):
-    found = run(xp, smo.put, np.arange(5.0), np.array([3, 0]), np.array([30.0, -1.0]))
-    assert found.tolist() == [-1, 1, 2, 30, 4]
-
-
 def test_intercept_limits_match_their_twin(xp):
     dual = random_dual(50)
     expected = smo.intercept_limits.__wrapped__(dual.residual, dual)

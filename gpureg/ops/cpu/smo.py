@@ -30,11 +30,6 @@ def most_violating(floors: Array, ceilings: Array, kept: Array, count: int) -> A
     return chosen[len(kept) :]
 
 
-def put(array: Array, positions: Array, values: Array) -> Array:
-    array[positions] = values
-    return array
-
-
 def solve_working_set(gram: Array, dual: Dual, effort: Effort) -> tuple[Array, Array]:
     count = len(gram)
     padded = count + -count % (lanes.BYTES // gram.itemsize)

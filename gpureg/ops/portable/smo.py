@@ -8,6 +8,7 @@ from array_api_compat import device
 from gpureg.ops import pairwise_rules as rules
 from gpureg.ops.devices import namespace
 from gpureg.ops.dispatch import dispatched
+from gpureg.ops.portable.scatter import put
 from gpureg.ops.primitives import to_float
 from gpureg.typing import Array
 
@@ -51,24 +52,9 @@ def most_violating(floors: Array, ceilings: Array, kept: Array, count: int) -> A
     chosen = kept
     for keys, size in ((-floors, count // 2), (ceilings, count - count // 2)):
         keys = xp.minimum(keys, LAST_RESORT)
-        if chosen.shape[0]:
-            keys = put(keys, chosen, xp.full_like(chosen, math.inf, dtype=xp.float64))
+        keys = put(keys, chosen, xp.full_like(chosen, math.inf, dtype=xp.float64))
         chosen = xp.concat([chosen, xp.argsort(keys)[:size]])
     return chosen[kept.shape[0] :]
-
-
-@dispatched
-def put(array: Array, positions: Array, values: Array) -> Array:
-    """Return a vector with `values` at the distinct `positions`. It may be changed in place."""
-    xp = namespace(array)
-    order = xp.argsort(positions)
-    positions, everywhere = (
-        xp.take(positions, order),
-        xp.arange(array.shape[0], device=device(array)),
-    )
-    nearest = xp.minimum(xp.searchsorted(positions, everywhere), positions.shape[0] - 1)
-    found = xp.take(positions, nearest) == everywhere
-    return xp.where(found, xp.take(values, xp.take(order, nearest)), array)
 
 
 @dispatched
