@@ -5,7 +5,7 @@ from dataclasses import replace
 from numbers import Real
 from typing import Any
 
-from gpureg.estimators.tree_model import optional_integer
+from gpureg.estimators.tree_model import Table, optional_integer
 from gpureg.inputs import parameters
 from gpureg.inputs.arrays import check_per_row
 from gpureg.ops.devices import contiguous, namespace
@@ -19,7 +19,14 @@ from gpureg.trees.weighting import Weighting
 from gpureg.typing import Array
 
 LOG_LINK_LOSSES = ("poisson", "gamma", "tweedie")
+_WIDEST_LOG_OFFSETS = 100
 _DEFAULT_ALPHA = 0.9
+# The default of each parameter of a loss, and the losses that read it.
+_LOSS_PARAMETERS = {
+    "quantile": (None, ("quantile",)),
+    "alpha": (_DEFAULT_ALPHA, ("quantile", "huber")),
+    "tweedie_power": (1.5, ("tweedie",)),
+}
 
 
 def make_loss(estimator: Any, y_is_flat: bool) -> Loss:
@@ -30,6 +37,12 @@ def make_loss(estimator: Any, y_is_flat: bool) -> Loss:
         quantile = parameters.real("quantile", estimator.quantile, 0, 1, "()")
         if estimator.loss == "quantile" and alpha not in (_DEFAULT_ALPHA, quantile):
             raise ValueError(f"quantile={quantile} and alpha={alpha} disagree. Set only one.")
+    for name, (default, readers) in _LOSS_PARAMETERS.items():
+        if getattr(estimator, name) != default and estimator.loss not in readers:
+            raise ValueError(
+                f"{name} has no effect on loss={estimator.loss!r}. It needs loss="
+                f"{' or '.join(map(repr, readers))}."
+            )
     if callable(estimator.loss):
         return UserLoss(estimator.loss, y_is_flat)
     losses: dict[str, Loss] = {
@@ -56,17 +69,23 @@ def make_schedule(estimator: Any, callback: Any) -> Schedule:
     )
 
 
-def check_target_range(loss: Loss, targets: Sequence[Array]) -> None:
-    """Require the targets that a loss with a log link can fit. The first are for training."""
+def check_ranges(loss: Loss, tables: Sequence[Table]) -> None:
+    """Require the targets and offsets that a log link can fit. The first table is for training."""
     if not isinstance(loss, Tweedie):
         return
-    xp = namespace(targets[0])
+    xp, targets = namespace(tables[0].y), [table.y for table in tables]
     lowest = min(float(xp.min(y)) for y in targets)
     if lowest < 0 or (lowest == 0 and loss.power == 2):
         bound = "positive" if loss.power == 2 else "non-negative"
         raise ValueError(f"This loss needs {bound} y, but y holds {lowest:g}.")
     if not xp.all(xp.max(targets[0], axis=1) > 0):
         raise ValueError("A loss with a log link needs some positive y, but y is all zero.")
+    spread = max(float(xp.max(table.offset) - xp.min(table.offset)) for table in tables)
+    if spread > _WIDEST_LOG_OFFSETS:
+        raise ValueError(
+            f"offset spans {spread:g}, a factor of e**{spread:g} in the predictions. With a log "
+            "link it must be a logarithm: pass log(exposure)."
+        )
 
 
 def check_offset(offset: Any, X: Array, n_targets: int) -> Array:
@@ -99,22 +118,24 @@ def eval_sets(eval_set: Any) -> list[tuple[Any, ...]]:
 def require_enough_weight(weighting: Weighting, min_child_weight: float, subsample: float) -> None:
     """Refuse weights too small for two leaves, where weights of one would be enough."""
     if weighting.total < 2 * min_child_weight / subsample <= weighting.n_rows:
-        raise _too_light(weighting, min_child_weight)
+        raise _too_light(weighting.total / weighting.n_rows, min_child_weight)
 
 
 def require_a_split(trees: Trees, booster: Booster, train: Track) -> None:
-    """Refuse a constant model if weights with a mean of one would have allowed a split."""
-    weighting, limits = train.sample.weighting, booster.limits
-    mean_weight = weighting.total / weighting.n_rows
-    if mean_weight < 1 and trees.left.shape[0] == count_trees(trees):
-        eased = limits._replace(min_weight=limits.min_weight * mean_weight)
-        if replace(booster, limits=eased).add_tree(0, train).left.shape[0] > 1:
-            raise _too_light(weighting, limits.min_weight)
+    """Refuse a constant model if rows that weighed one on average would have been split."""
+    if trees.left.shape[0] > count_trees(trees):
+        return
+    limits, mean_weight = booster.limits, float(trees.weight[-1]) / int(trees.count[-1])
+    eased = replace(booster, limits=limits._replace(min_weight=limits.min_weight * mean_weight))
+    # The margin lets through an h whose mean is one but for rounding.
+    if mean_weight < 0.999 and eased.add_tree(0, train).left.shape[0] > 1:
+        raise _too_light(mean_weight, limits.min_weight, isinstance(train.loss, UserLoss))
 
 
-def _too_light(weighting: Weighting, min_child_weight: float) -> ValueError:
+def _too_light(mean_weight: float, min_child_weight: float, has_own_h: bool = False) -> ValueError:
+    subject = "sample_weight times the loss function's h" if has_own_h else "sample_weight"
     return ValueError(
-        f"sample_weight sums to {weighting.total:g} over {weighting.n_rows} rows, and no split "
-        f"gives both leaves min_child_weight={min_child_weight:g}. Rescale the weights to a mean "
-        "of about 1, or lower min_child_weight."
+        f"{subject} averages {mean_weight:.3g}, and no split gives both leaves "
+        f"min_child_weight={min_child_weight:g}. Rescale the weights to a mean of about 1, or "
+        "lower min_child_weight and reg_lambda."
     )

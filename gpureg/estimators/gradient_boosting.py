@@ -12,7 +12,7 @@ from gpureg.estimators.base import fitting, predicting
 from gpureg.estimators.boosting_input import (
     LOG_LINK_LOSSES,
     check_offset,
-    check_target_range,
+    check_ranges,
     eval_sets,
     make_loss,
     make_schedule,
@@ -164,13 +164,15 @@ class GradientBoostingRegressor(TreeModel):
             tables = self._hold_out(tables[0], share)
 
         loss, X = make_loss(self, self._y_is_flat), tables[0].X
-        check_target_range(loss, [table.y for table in tables])
+        check_ranges(loss, tables)
         kept = None if is_new else (self._origin.beside(X), self._trees.beside(X))
         if kept and loss.log_link != (kept[0].unit is not None):
             raise ValueError("warm_start cannot change between losses with and without a log link.")
-        origin, tracks = start_tracks(self._samples(tables, is_new), loss, kept)
-        booster = self._booster(tracks[0].sample)
-        trees = boost(booster, tracks, kept[1] if kept else None, schedule)
+        # A loss that overflows is reported as an error, with its likely causes.
+        with np.errstate(over="ignore", invalid="ignore"):
+            origin, tracks = start_tracks(self._samples(tables, is_new), loss, kept)
+            booster = self._booster(tracks[0].sample)
+            trees = boost(booster, tracks, kept[1] if kept else None, schedule)
         require_a_split(trees, booster, tracks[0])
 
         self._origin, self._trees = Resident(origin), Resident(trees)

@@ -1,0 +1,58 @@
+"""The public names, what importing loads, and the layers."""
+
+import ast
+import inspect
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import gpureg
+
+ROOT = Path(gpureg.__file__).parent
+# The parts that each part may import, besides itself and `typing`.
+BELOW = {
+    "estimators": {"inputs", "metrics", "trees", "pairwise", "ops"},
+    "inputs": {"ops"},
+    "metrics": {"ops"},
+    "trees": {"ops"},
+    "pairwise": {"ops"},
+    "ops": set(),
+}
+
+
+def imports(part):
+    """Yield (file, dotted name) for everything that a part of the package imports."""
+    for path in [*ROOT.glob(f"{part}/**/*.py"), *ROOT.glob(f"{part}.py")]:
+        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+            if isinstance(node, ast.Import | ast.ImportFrom):
+                prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
+                yield from ((path.name, prefix + alias.name) for alias in node.names)
+
+
+def test_the_public_names():
+    models = ["DecisionTree", "RandomForest", "ExtraTrees", "GradientBoosting", "KNeighbors"]
+    others = {"KNeighborsRegressorCV", "SVR", "Round", "Tree"}
+    assert set(gpureg.__all__) == {f"{name}Regressor" for name in models} | others
+    assert all(inspect.isclass(getattr(gpureg, name)) for name in gpureg.__all__)
+
+
+def test_importing_loads_neither_cupy_nor_numba():
+    script = "import sys, gpureg; print(*{'cupy', 'cupyx', 'numba'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == ""
+
+
+@pytest.mark.parametrize("part", BELOW)
+def test_imports_point_down_the_layers(part):
+    found = list(imports(part))
+    assert found
+    for file, name in found:
+        top, *rest = name.split(".")
+        if top == "gpureg":
+            assert rest[0] in BELOW[part] | {part, "typing"}, file
+        if part != "ops":
+            assert top not in ("numba", "cupy", "cupyx"), file
+            assert not name.startswith(("gpureg.ops.cpu", "gpureg.ops.cuda")), file
+        if top == "sklearn":
+            assert not any(piece.startswith("_") for piece in rest), file
