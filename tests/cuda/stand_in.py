@@ -6,7 +6,7 @@ Importing this makes gpureg take its arrays for CuPy's, and sends their kernels 
 import functools
 import inspect
 import math
-from types import ModuleType
+from types import ModuleType, SimpleNamespace
 
 import array_api_compat.cupy as real
 import array_api_compat.numpy as host
@@ -30,6 +30,8 @@ _NEED_NO_ARRAY |= {"broadcast_shapes", "can_cast", "finfo", "iinfo", "isdtype", 
 _NEED_TWO_ARRAYS = {"matmul", "take_along_axis", "tensordot", "vecdot"}
 _TAKE_A_SEQUENCE = {"concat", "stack"}
 _UFUNC_KEYWORDS = {"out", "dtype", "casting"}
+_SCATTER_DTYPES = ("int32", "uint32", "uint64", "float32", "float64")
+_POOL = SimpleNamespace(free_bytes=lambda: 0, used_bytes=lambda: 0, get_limit=lambda: 0)
 
 
 @functools.cache
@@ -102,6 +104,16 @@ def _asarray(*args, **kwargs):
     return upload(memory.astype(memory.dtype.newbyteorder("="), copy=False))
 
 
+def _scatter(ufunc):
+    def at(target, index, values):
+        if target.dtype.name not in _SCATTER_DTYPES:
+            raise TypeError(f"CuPy's {ufunc.__name__}.at takes only {_SCATTER_DTYPES}.")
+        note_call(f"{ufunc.__name__}.at")
+        ufunc.at(*unwrap((target, index, values)))
+
+    return at
+
+
 class _Info:
     def capabilities(self):
         return real.__array_namespace_info__().capabilities()
@@ -134,6 +146,8 @@ _STANDARD = set(array_api_strict.__all__) - {"fft", "from_dlpack"}
 xp = _namespace("emulated_cupy", _STANDARD | EXTRAS, real, host)
 xp.linalg = _namespace("emulated_cupy.linalg", ["vector_norm"], real.linalg, host.linalg)
 xp.asarray = _asarray
+xp.add.at, xp.maximum.at = _scatter(np.add), _scatter(np.maximum)
+xp.get_default_memory_pool = lambda: _POOL
 xp.__array_namespace_info__ = _Info
 
 

@@ -12,10 +12,13 @@ import cupy
 import numpy as np
 from cupyx import jit
 
+from gpureg.ops.cuda import records
 from gpureg.ops.devices import is_device_array
 from gpureg.ops.primitives import SCALAR_FORMS
 
 Extent = int | tuple[int, ...]
+
+THREADS = 128
 
 
 def kernel(function: Callable[..., Any]) -> Any:
@@ -25,7 +28,7 @@ def kernel(function: Callable[..., Any]) -> Any:
 
 @functools.cache
 def inline(function: Callable[..., Any]) -> Any:
-    """Make a helper that kernels call."""
+    """Make a helper that kernels call. One that takes named tuples must precede its callers."""
     return _jit(function, device=True)
 
 
@@ -42,8 +45,16 @@ def launch(kernel: Any, blocks: Extent, threads: Extent, *args: Any, shared_byte
     grid, block = _as_dimensions(blocks), _as_dimensions(threads)
     if math.prod(grid) == 0:
         return
+    if fields := records.FIELDS.get(kernel):
+        args = tuple(functools.reduce(getattr, path, args[i]) for i, path in fields)
     with next(filter(is_device_array, args)).device:
         kernel(grid, block, args, shared_mem=shared_bytes)
+
+
+def launch_threads(kernel: Any, count: int, *args: Any) -> None:
+    """Queue a kernel on at least `count` threads, in whole warps."""
+    threads = min(THREADS, 32 * blocks_for(count, 32))
+    launch(kernel, blocks_for(count, THREADS), threads, *args)
 
 
 def blocks_for(items: int, per_block: int) -> int:
@@ -56,16 +67,22 @@ def _as_dimensions(extent: Extent) -> tuple[int, ...]:
 
 
 def _jit(function: Any, *, device: bool) -> Any:
-    # cupyx.jit reads the source, and warns of any decorator but its own, so start at the `def`.
-    lines, first_line = inspect.getsourcelines(function)
-    skipped = next(n for n, line in enumerate(lines) if line.lstrip().startswith("def "))
-    code = function.__code__.replace(co_firstlineno=first_line + skipped)
+    if records.takes_records(function):
+        code, fields = records.flatten(function)
+    else:
+        # cupyx.jit reads the source, and warns of any decorator but its own, so start at the `def`.
+        lines, first_line = inspect.getsourcelines(function)
+        skipped = next(n for n, line in enumerate(lines) if line.lstrip().startswith("def "))
+        code, fields = function.__code__.replace(co_firstlineno=first_line + skipped), []
     twin = FunctionType(code, _DeviceGlobals(function.__globals__), closure=function.__closure__)
     twin.__module__ = function.__module__
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "cupyx.jit.rawkernel is experimental", FutureWarning)
         # This mode makes literals and Python arguments 64 bits wide, as they are under Numba.
-        return jit.rawkernel(mode="numpy", device=device)(twin)
+        compiled = jit.rawkernel(mode="numpy", device=device)(twin)
+    if fields:
+        records.FIELDS[compiled] = fields
+    return compiled
 
 
 def _device_form(value: Any) -> Any:

@@ -1,0 +1,37 @@
+"""Every kernel of the package compiles for real GPUs, and fits their registers."""
+
+import pytest
+
+import gpureg.ops.cuda
+from tests.cuda import nvrtc
+from tests.cuda.activity import record
+from tests.cuda.workloads import WORKLOADS
+
+_launched = {}
+
+
+@pytest.fixture
+def signatures(emulated):
+    """Each signature that the workloads launch, with its largest block."""
+    if not _launched:
+        with record() as activity:
+            for workload in WORKLOADS.values():
+                workload(emulated)
+        _launched.update(activity.signatures)
+    return _launched
+
+
+def test_the_workloads_reach_every_kernel(signatures):
+    missed = nvrtc.kernels_in(gpureg.ops.cuda) - {signature.kernel for signature in signatures}
+    assert not [kernel.__name__ for kernel in missed]
+
+
+@pytest.mark.parametrize("architecture", nvrtc.ARCHITECTURES)
+def test_kernels_compile_without_spills(signatures, architecture):
+    compiled = nvrtc.compile_kernels(signatures, architecture)
+    faults = {
+        str(signature): resources
+        for signature, resources in compiled.items()
+        if resources.spilled_bytes or resources.max_threads < signatures[signature]
+    }
+    assert not faults
