@@ -97,6 +97,8 @@ class _Grower:
         for any_feature in attempts:
             if any_feature:
                 is_open = is_open & (splits.feature < 0)
+                if not self.xp.any(is_open):
+                    break
             if has_bins:
                 wanted = is_open if growth.bins_only else is_open & (nodes.tally > SMALL_NODE_ROWS)
                 splits = self._search_histograms(nodes, wanted, any_feature, splits)
