@@ -26,9 +26,11 @@ def test_the_workloads_reach_every_kernel(signatures):
     assert not [kernel.__name__ for kernel in missed]
 
 
-@pytest.mark.parametrize("architecture", nvrtc.ARCHITECTURES)
-def test_kernels_compile_without_spills(signatures, architecture):
-    compiled = nvrtc.compile_kernels(signatures, architecture)
+@pytest.mark.parametrize(
+    ("architecture", "huge_arrays"), [("sm_80", False), ("sm_90", False), ("sm_90", True)]
+)
+def test_kernels_compile_without_spills(signatures, architecture, huge_arrays):
+    compiled = nvrtc.compile_kernels(signatures, architecture, huge_arrays=huge_arrays)
     faults = {
         str(signature): resources
         for signature, resources in compiled.items()

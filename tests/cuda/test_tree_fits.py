@@ -33,12 +33,14 @@ def test_no_rows_cross_to_the_host(emulated, name):
     [
         (GradientBoostingRegressor, {"n_estimators": 1}, 1),
         (DecisionTreeRegressor, {}, 3),
-        (ExtraTreesRegressor, {"n_estimators": 3}, 5),
-        (RandomForestRegressor, {"n_estimators": 3}, 7),
+        (ExtraTreesRegressor, {"n_estimators": 3}, 4),
+        (RandomForestRegressor, {"n_estimators": 3}, 5),
     ],
 )
 def test_a_level_costs_few_launches_and_waits(emulated, model, parameters, waits):
-    X, y = map(emulated.asarray, table(1000, mixed=False)[:2])
+    # Continuous features, so that no node needs a second search.
+    X = np.random.default_rng(0).normal(size=(1000, 6))
+    X, y = emulated.asarray(X), emulated.asarray(X.sum(axis=1))
     costs = []
     for depth in range(1, 7):
         with record() as activity:

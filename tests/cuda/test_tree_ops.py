@@ -13,7 +13,7 @@ from gpureg.ops.portable.binning import code_features
 from gpureg.ops.portable.budget import budget
 from gpureg.ops.portable.candidates import no_splits
 from gpureg.ops.portable.histograms import Inherited, build_histograms
-from gpureg.ops.portable.leaves import Groups, add_to_rows
+from gpureg.ops.portable.leaves import Groups, add_to_rows, clipped_means
 from gpureg.ops.portable.nodes import branch, measure
 from gpureg.ops.portable.partition import partition
 from gpureg.ops.portable.sampling import bootstrap, draw_features, sample_rows
@@ -220,7 +220,10 @@ def test_walks(cuda, case):
     check(cuda, add_trees, X[:150], trees, 2, 9, given.problem.targets[:, :150].copy())
 
 
-def test_add_to_rows(cuda):
+def test_leaves(cuda):
     given = level("mixed")
     groups = Groups(given.rows, given.nodes.start[::-1].copy(), given.nodes.stop[::-1].copy())
     check(cuda, add_to_rows, given.problem.targets, groups, given.nodes.value)
+    values, centres = given.problem.targets[0], given.nodes.value[:, 0].copy()
+    for weights in (np.empty(0, np.int64), np.arange(N_ROWS) % 5 + 1):
+        check(cuda, clipped_means, values, weights, groups, centres, 0.7)

@@ -45,12 +45,12 @@ TREE_WORKLOADS = {
     "tree": trees(DecisionTreeRegressor),
     "mixed tree": trees(DecisionTreeRegressor, mixed=True, max_leaf_nodes=20),
     "forest": trees(RandomForestRegressor, n_estimators=2, min_samples_leaf=3),
-    "mixed forest": trees(RandomForestRegressor, mixed=True, n_estimators=2, max_bins=300),
+    "mixed forest": trees(RandomForestRegressor, mixed=True, n_estimators=2),
     "extra trees": trees(ExtraTreesRegressor, n_estimators=2, max_depth=6),
     "mixed extra trees": trees(ExtraTreesRegressor, mixed=True, n_estimators=2, max_depth=6),
     "boosting": trees(GradientBoostingRegressor, n_estimators=3, max_depth=4),
-    "median boosting": trees(
-        GradientBoostingRegressor, n_estimators=2, max_depth=3, loss="absolute_error"
+    "Huber boosting": trees(
+        GradientBoostingRegressor, n_estimators=2, max_depth=3, max_bins=300, loss="huber"
     ),
     "mixed boosting": trees(
         GradientBoostingRegressor,

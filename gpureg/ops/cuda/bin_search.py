@@ -55,7 +55,7 @@ def _list_levels(
     first = lane_index() * _LEVELS_PER_LANE
     last, own = min(first + _LEVELS_PER_LANE, MAX_LEVELS), 0
     for level in range(first, last):
-        own += np.int64(histograms[slot, tally_word, position, level] != 0)
+        own += 1 if histograms[slot, tally_word, position, level] != 0 else 0
     reached = warp_scan(own)
     i = reached - own
     for level in range(first, last):

@@ -14,12 +14,14 @@ from gpureg.ops.cuda.pieces import Pieces, cut_nodes, locate
 from gpureg.ops.cuda.words import feature_at, word_of
 from gpureg.ops.devices import namespace
 from gpureg.ops.portable.histograms import Inherited
+from gpureg.ops.primitives import to_int
 from gpureg.ops.structures import Nodes, Problem, Search
 from gpureg.typing import Array
 
 _THREADS = 256
 _SHARED_CELLS = 4096
 _GROUP_FEATURES = 16
+_LOADS = 4  # codes of up to 16 bits, in one int64
 # Long pieces spread the cost of clearing and flushing shared memory; short ones fill the GPU.
 _PIECE_ROWS = (1024, 16384)
 _PIECES_WANTED = 1024
@@ -82,7 +84,7 @@ def _build_histograms(source: _Source, pieces: Pieces, histograms: Array) -> Non
     n_words, width = histograms.shape[1] + 0, histograms.shape[2] + 0
     n_codes, n_groups = histograms.shape[3] + 0, (width + source.group - 1) // source.group
     # The blocks of one piece are neighbours, and so find its rows in the cache.
-    block, thread = np.int64(jit.blockIdx.x), np.int64(jit.threadIdx.x)
+    block, thread = to_int(jit.blockIdx.x), to_int(jit.threadIdx.x)
     slot, begin, end = locate(pieces, block // (n_groups * n_words))
     if slot < 0 or (source.subtracts and slot == _larger_sibling(pieces, slot - (slot & 1))):
         return
@@ -103,13 +105,20 @@ def _build_histograms(source: _Source, pieces: Pieces, histograms: Array) -> Non
             tile_rows[thread] = row
             tile_words[thread] = word_of(source.problem, source.nodes, node, row, word)
         jit.syncthreads()
-        for i in range(first_row, min(_THREADS, end - tile) if works else 0, rows_at_once):
-            code = np.int64(source.codes[tile_rows[i], feature])
-            if is_shared:
-                _add_in_halves(low, high, code * group + own, tile_words[i])
-            else:
-                place = (slot, word, first + own, code)
-                jit.atomic_add(histograms, place, np.uint64(tile_words[i]))
+        size = min(_THREADS, end - tile) if works else 0
+        for ahead in range(first_row, size, _LOADS * rows_at_once):
+            # The loads come first, so that their delays overlap.
+            codes = 0
+            for load in jit.range(_LOADS, unroll=True):
+                i = min(ahead + load * rows_at_once, size - 1)
+                codes |= to_int(source.codes[tile_rows[i], feature]) << (16 * load)
+            for load in jit.range(_LOADS, unroll=True):
+                i, code = ahead + load * rows_at_once, (codes >> (16 * load)) & 0xFFFF
+                if i < size and is_shared:
+                    _add_in_halves(low, high, code * group + own, tile_words[i])
+                elif i < size:
+                    place = (slot, word, first + own, code)
+                    jit.atomic_add(histograms, place, np.uint64(tile_words[i]))
         jit.syncthreads()
     if is_shared and works:
         for code in range(first_row, n_codes, rows_at_once):

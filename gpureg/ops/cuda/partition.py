@@ -22,6 +22,7 @@ from gpureg.ops.cuda.warps import (
     warp_sum,
 )
 from gpureg.ops.devices import namespace
+from gpureg.ops.primitives import to_int
 from gpureg.ops.structures import Nodes, Splits, Traits
 from gpureg.typing import Array
 
@@ -81,8 +82,8 @@ def _partition(
     left, right = 0, 0
     if lane == 0:
         n_right = end - begin - n_left
-        left = np.int64(jit.atomic_add(cursors, (0, slot), np.uint64(n_left)))
-        right = np.int64(jit.atomic_add(cursors, (1, slot), np.uint64(-n_right))) - n_right
+        left = to_int(jit.atomic_add(cursors, (0, slot), np.uint64(n_left)))
+        right = to_int(jit.atomic_add(cursors, (1, slot), np.uint64(-n_right))) - n_right
     left, right = from_lane(left, 0), from_lane(right, 0)
 
     for first in range(begin, end, LANES):
