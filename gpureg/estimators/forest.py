@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -19,7 +20,13 @@ from gpureg.trees.bagging import Bag, average
 from gpureg.trees.levels import count_trees, join
 from gpureg.trees.out_of_bag import out_of_bag_means, permutation_losses
 from gpureg.trees.pooling import apply_pools
-from gpureg.trees.quantiles import Residents, find_residents, predict_quantiles, take_census
+from gpureg.trees.quantiles import (
+    Residents,
+    build_ladders,
+    find_residents,
+    predict_quantiles,
+    take_census,
+)
 from gpureg.trees.weighting import Weighting, weigh
 from gpureg.typing import Array
 
@@ -73,7 +80,7 @@ class Forest(MeanTrees):
             xp, value = namespace(X), self._trees.arrays.value
             self._range = Resident((xp.min(value, axis=0)[:, None], xp.max(value, axis=0)[:, None]))
         for name in _OUT_OF_BAG_RESULTS:
-            vars(self).pop(name, None)
+            self.__dict__.pop(name, None)
         if self.oob_score or self.oob_importance:
             self._judge_out_of_bag(whole, weighted, table, bag)
         return self
@@ -111,7 +118,8 @@ class Forest(MeanTrees):
         if sum(fit.leaves.shape[0] for fit in fits) < count_trees(trees):
             raise ValueError("predict_quantiles needs every tree fitted with keep_targets=True.")
         census = self._residents.derive("census", X, lambda: take_census(trees, fits))
-        values = predict_quantiles(X, trees, census, to_place_of(np.array(levels), X))
+        ladders = partial(self._residents.derive, "ladders", X, lambda: build_ladders(census))
+        values = predict_quantiles(X, trees, census, to_place_of(np.array(levels), X), ladders)
         return self._as_targets(values if given.ndim else values[..., 0])
 
     def _n_draws(self, weighting: Weighting) -> int | None:

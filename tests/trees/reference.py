@@ -10,10 +10,19 @@ from gpureg import (
     RandomForestRegressor,
 )
 
-NODE_ARRAYS = (
-    "children_left children_right feature threshold missing_go_to_left is_categorical value gain "
-    "impurity n_node_samples weighted_n_node_samples"
-).split()  # fmt: skip
+NODE_ARRAYS = [
+    "children_left",
+    "children_right",
+    "feature",
+    "threshold",
+    "missing_go_to_left",
+    "is_categorical",
+    "value",
+    "gain",
+    "impurity",
+    "n_node_samples",
+    "weighted_n_node_samples",
+]
 
 
 def tree(**params):

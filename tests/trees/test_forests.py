@@ -23,7 +23,7 @@ both_forests = pytest.mark.parametrize("make", [forest, extra])
 
 
 def drawn(model):
-    """Return (trees, rows) flags: a full tree returns a row's own target only if it drew the row."""
+    """Return (trees, rows) flags: a full tree returns a target exactly only if it drew the row."""
     return model.predict_trees(X) == y
 
 
@@ -132,7 +132,13 @@ def meinshausen(model, targets, weights, quantiles):
     return np.array(results)
 
 
+@pytest.fixture(params=[0, np.inf], ids=["bisection", "sorting"])
+def either_method(request, monkeypatch):
+    monkeypatch.setattr("gpureg.trees.quantiles._PROBE_COST", request.param)
+
+
 @both_forests
+@pytest.mark.usefixtures("either_method")
 @pytest.mark.parametrize("weights", WEIGHTS)
 @pytest.mark.parametrize("min_samples_leaf", [1, 10])
 def test_quantiles_are_meinshausens(make, weights, min_samples_leaf):
@@ -145,6 +151,7 @@ def test_quantiles_are_meinshausens(make, weights, min_samples_leaf):
     assert_array_equal(copy.predict_quantiles(QUERIES[:1], quantiles), expected[:1])
 
 
+@pytest.mark.usefixtures("either_method")
 def test_quantiles_of_several_targets():
     targets = np.column_stack([y, X[:, 2]])
     model = forest(min_samples_leaf=5).fit(X, targets)
@@ -160,6 +167,7 @@ def test_an_interval_covers_held_out_rows():
     assert np.mean(high - low) < 0.6 * np.ptp(np.quantile(targets, [0.05, 0.95]))
 
 
+@pytest.mark.usefixtures("either_method")
 def test_every_result_is_the_same_on_any_device(xp):
     def results(convert):
         model = forest(n_estimators=3, max_depth=2, max_samples=5, oob_score=True)
@@ -196,6 +204,7 @@ def test_a_warm_start_equals_one_fit(make):
         twice.set_params(n_estimators=3).fit(rows, y)
 
 
+@pytest.mark.usefixtures("either_method")
 def test_a_warm_start_on_other_rows_keeps_the_old_trees():
     model = forest(warm_start=True).fit(X, y)
     before = model.predict_trees(QUERIES)
