@@ -18,11 +18,13 @@ INTERVAL_TABLES = ("california_housing", "diamonds", "protein_casp")
 QUANTILES = [0.05, 0.95]
 # Below this many rows, a model's own seed matters as much as the split.
 FEW_ROWS = 1_000
+# Above this many, forests get fewer trees, or the peer would take most of an hour.
+MANY_ROWS = 100_000
 
 
 def all_cases(folder: Path) -> list[Case]:
     cases = []
-    for name in read_manifest(folder):
+    for name, entry in read_manifest(folder).items():
         table = folder / f"{name}.parquet"
         raw = Data(table=table, raw=True)
         for model in CLASSES:
@@ -30,7 +32,9 @@ def all_cases(folder: Path) -> list[Case]:
             numeric = Data(20_000, table=table, scaled=model in ("knn", "svr"))
             cases.append(Case(f"numeric/{name}-{model}", model, numeric, peers=peer))
             if model in ("forest", "extra", "boosting"):
-                cases.append(Case(f"raw/{name}-{model}", model, raw, peers=peer))
+                is_slow = entry["rows"] > MANY_ROWS and model != "boosting"
+                fewer = {"n_estimators": 25} if is_slow else {}
+                cases.append(Case(f"raw/{name}-{model}", model, raw, fewer, peers=peer))
         if name in EXPOSURES:
             data, loss = raw._replace(exposure=EXPOSURES[name]), {"loss": "poisson"}
             cases.append(Case(f"poisson/{name}", "boosting", data, loss, peers="xgboost"))
