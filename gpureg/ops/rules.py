@@ -12,8 +12,8 @@ INFINITY = float("inf")
 LOW_32_BITS = 2**32 - 1
 
 # A node's key seeds independent streams of draws.
-CHILD_STREAM, FEATURE_STREAM, TIE_STREAM, CUT_STREAM, LEVEL_STREAM = range(5)
-ROW_STREAM, FINE_STREAM, POOL_STREAM, SHUFFLE_STREAM = range(5, 9)
+CHILD_STREAM, FEATURE_STREAM, TIE_STREAM, CUT_STREAM = range(4)
+ROW_STREAM, FINE_STREAM, POOL_STREAM, SHUFFLE_STREAM = range(4, 8)
 
 
 def larger(a: Array, b: Array) -> Array:
@@ -67,13 +67,8 @@ def random_threshold(key: Array, feature: Array, low: Array, high: Array) -> Arr
     return select((threshold >= low) & (threshold < high), threshold, low) + 0.0
 
 
-def random_level_order(key: Array, feature: Array, level: Array) -> Array:
-    """Return the sort key that shuffles a node's categories."""
-    return to_float(draw(draw(key, LEVEL_STREAM, feature), LEVEL_STREAM, level))
-
-
 def random_level_cut(key: Array, feature: Array, levels: Array) -> Array:
-    """Draw the position of the last shuffled category that goes left."""
+    """Draw the position of the last category to go left, in order of mean target."""
     return (draw(key, CUT_STREAM, feature) * (levels - 1)) >> 32
 
 

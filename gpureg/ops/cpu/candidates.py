@@ -111,8 +111,7 @@ def offer(
     categorical = limits.has_categories and problem.traits.categorical[feature]
     levels = count
     if categorical:
-        lead = -1 if search.random_cuts else nodes.lead[node]
-        _order_levels(cells, count, sorting, packing, lead, key, feature)
+        _order_levels(cells, count, sorting, packing, nodes.lead[node])
     first, last = 0, count - 1 + has_missing
     drawn = -1
     if categorical and search.random_cuts:
@@ -143,7 +142,7 @@ def offer(
         return -1
 
     merit = 0.0 if search.any_feature else best_score
-    if categorical and not (search.any_feature or search.random_cuts):
+    if categorical and not search.any_feature:
         noise = nodes.noise[node] * limits.category_penalty * nodes.scale[node] * frame.unit
         pooled = problem.traits.rows_per_pooled_level[feature]
         merit -= rules.chance_gain(noise, levels, nodes.tally[node], pooled)
@@ -267,25 +266,16 @@ def _score_bounded(
 
 @subroutine
 def _order_levels(
-    cells: CellSpace,
-    count: int,
-    sorting: SortSpace,
-    packing: Packing,
-    lead: int,
-    key: int,
-    feature: int,
+    cells: CellSpace, count: int, sorting: SortSpace, packing: Packing, lead: int
 ) -> None:
-    """Reorder the cells by the mean of target `lead`, or at random if that is -1."""
+    """Reorder the cells by the mean of target `lead`."""
     own, keys = cells.spare, cells.scores
     for i in range(count):
         own[packing.n_words, i] = cells.cut[i]
         for word in range(packing.n_words):
             own[word, i] = cells.left[word, i] - (cells.left[word, i - 1] if i else 0)
-        if lead < 0:
-            keys[i] = rules.random_level_order(key, feature, own[packing.n_words, i])
-        else:
-            weight = own[packing.weight_word, i] & packing.weight_mask
-            keys[i] = np.float64(own[lead, i] >> packing.shift) / np.float64(weight)
+        weight = own[packing.weight_word, i] & packing.weight_mask
+        keys[i] = np.float64(own[lead, i] >> packing.shift) / np.float64(weight)
     for i in range(PADDING):
         keys[count + i] = np.nan
     sort(pointer(keys), count, sorting)

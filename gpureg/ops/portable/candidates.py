@@ -86,7 +86,7 @@ def offer_cells(
     categorical = xp.take(problem.traits.categorical, feature)
     node = Nodes._make(xp.take(field, xp.take(search.which, slot), axis=0) for field in nodes)
     if problem.limits.has_categories:
-        cells = _order_levels(cells, node, feature, search, problem)
+        cells = _order_levels(cells, node, feature, problem)
 
     index = arange(size, totals)
     begin = xp.searchsorted(cells.run, cells.run, side="left")
@@ -106,7 +106,7 @@ def offer_cells(
         score = xp.where(~categorical | drawn | (index == end - 1), score, -xp.inf)
 
     merit = xp.zeros_like(score) if search.any_feature else score
-    if problem.limits.has_categories and not (search.any_feature or search.random_cuts):
+    if problem.limits.has_categories and not search.any_feature:
         noise = node.noise * problem.limits.category_penalty
         noise = noise * node.scale * (node.scale / node.weight_scale)
         pooled = xp.take(problem.traits.rows_per_pooled_level, feature)
@@ -159,19 +159,13 @@ def offer_cells(
     return keep_better(splits, nodes, xp.take(search.which, winners), rivals)
 
 
-def _order_levels(
-    cells: Cells, node: Nodes, feature: Array, search: Search, problem: Problem
-) -> Cells:
+def _order_levels(cells: Cells, node: Nodes, feature: Array, problem: Problem) -> Cells:
     """Sort each run of categories by mean target, so that the best set is a prefix."""
     xp, packing = namespace(feature), problem.packing
     index = arange(feature.shape[0], feature)
     categorical = xp.take(problem.traits.categorical, feature)
-    if search.random_cuts:
-        level = to_int(xp.where(categorical, cells.cut, 0.0))
-        key = rules.random_level_order(node.key, feature, level)
-    else:
-        lead = cells_at(cells.words, index, node.lead) >> packing.shift
-        key = to_float(lead) / to_float(cells.words[:, packing.weight_word] & packing.weight_mask)
+    lead = cells_at(cells.words, index, node.lead) >> packing.shift
+    key = to_float(lead) / to_float(cells.words[:, packing.weight_word] & packing.weight_mask)
     order = sort_order(cells.run, xp.where(categorical, key, 0.0))
     return Cells._make(xp.take(field, order, axis=0) for field in cells)
 
