@@ -11,7 +11,7 @@ class ExtraTreesRegressor(Forest):
 
     The parameters and attributes are those of `RandomForestRegressor`, except that `bootstrap` is
     off by default and that there are no bins: rows are compared by their raw values. A categorical
-    feature offers a random set of its categories.
+    feature offers a random cut along its categories, in order of their mean target.
     """
 
     _random_cuts = True

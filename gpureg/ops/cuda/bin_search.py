@@ -61,13 +61,10 @@ def _list_levels(
     for level in range(first, last):
         if histograms[slot, tally_word, position, level] == 0:
             continue
-        if contest.search.random_cuts:
-            key = rules.random_level_order(contest.nodes.key[node], feature, level)
-        else:
-            lead = histograms[slot, contest.nodes.lead[node], position, level]
-            weight = histograms[slot, contest.problem.packing.weight_word, position, level]
-            lead >>= contest.problem.packing.shift
-            key = np.float64(lead) / np.float64(weight & contest.problem.packing.weight_mask)
+        lead = histograms[slot, contest.nodes.lead[node], position, level]
+        weight = histograms[slot, contest.problem.packing.weight_word, position, level]
+        lead >>= contest.problem.packing.shift
+        key = np.float64(lead) / np.float64(weight & contest.problem.packing.weight_mask)
         contest.levels[warp, i] = np.uint8(level)
         contest.level_keys[warp, i] = key
         i += 1

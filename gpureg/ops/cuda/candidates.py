@@ -138,7 +138,7 @@ def _merit(
 ) -> float:
     if contest.search.any_feature:
         return 0.0
-    if levels == 0 or contest.search.random_cuts:
+    if levels == 0:
         return score
     noise = nodes.noise[node] * contest.problem.limits.category_penalty
     noise = noise * nodes.scale[node] * (nodes.scale[node] / nodes.weight_scale[node])
