@@ -47,9 +47,7 @@ def _precedes(contest: Contest, i: int, j: int) -> bool:
 
 
 @inline
-def _list_levels(
-    contest: Contest, histograms: Array, slot: int, position: int, node: int, feature: int
-) -> int:
+def _list_levels(contest: Contest, histograms: Array, slot: int, position: int, node: int) -> int:
     """List the levels that have rows, with their keys, and return how many."""
     warp, tally_word = warp_index(), contest.problem.packing.tally_word
     first = lane_index() * _LEVELS_PER_LANE
@@ -78,7 +76,7 @@ def offer_levels(
 ) -> None:
     """Offer each prefix of a feature's ordered levels. `total` and `missing` must be set."""
     thread, warp = grid_index(), warp_index()
-    count = _list_levels(contest, histograms, slot, position, node, feature)
+    count = _list_levels(contest, histograms, slot, position, node)
     drawn = rules.random_level_cut(contest.nodes.key[node], feature, count)
     for i in range(lane_index(), count, LANES):
         n_left = 0
