@@ -21,12 +21,9 @@ from gpureg.typing import Array
 LOG_LINK_LOSSES = ("poisson", "gamma", "tweedie")
 _WIDEST_LOG_OFFSETS = 100
 _DEFAULT_ALPHA = 0.9
-# The default of each parameter of a loss, and the losses that read it.
-_LOSS_PARAMETERS = {
-    "quantile": (None, ("quantile",)),
-    "alpha": (_DEFAULT_ALPHA, ("quantile", "huber")),
-    "tweedie_power": (1.5, ("tweedie",)),
-}
+# Each loss's own parameter, and its default. scikit-learn's checks set `alpha` on any regressor,
+# so that one must be let through.
+_OWN_PARAMETERS = {"quantile": ("quantile", None), "tweedie": ("tweedie_power", 1.5)}
 
 
 def make_loss(estimator: Any, y_is_flat: bool) -> Loss:
@@ -37,14 +34,6 @@ def make_loss(estimator: Any, y_is_flat: bool) -> Loss:
         quantile = parameters.real("quantile", estimator.quantile, 0, 1, "()")
         if estimator.loss == "quantile" and alpha not in (_DEFAULT_ALPHA, quantile):
             raise ValueError(f"quantile={quantile} and alpha={alpha} disagree. Set only one.")
-    for name, (default, readers) in _LOSS_PARAMETERS.items():
-        if getattr(estimator, name) != default and estimator.loss not in readers:
-            raise ValueError(
-                f"{name} has no effect on loss={estimator.loss!r}. It needs loss="
-                f"{' or '.join(map(repr, readers))}."
-            )
-    if callable(estimator.loss):
-        return UserLoss(estimator.loss, y_is_flat)
     losses: dict[str, Loss] = {
         "squared_error": SquaredError(),
         "absolute_error": Pinball(0.5, slope=2.0),
@@ -54,7 +43,14 @@ def make_loss(estimator: Any, y_is_flat: bool) -> Loss:
         "gamma": Tweedie(2.0),
         "tweedie": Tweedie(power),
     }
-    return losses[parameters.choice("loss", estimator.loss, losses)]
+    if not callable(estimator.loss):
+        parameters.choice("loss", estimator.loss, losses)
+    for owner, (name, default) in _OWN_PARAMETERS.items():
+        if getattr(estimator, name) != default and estimator.loss != owner:
+            raise ValueError(f"{name} needs loss={owner!r}, but loss is {estimator.loss!r}.")
+    if callable(estimator.loss):
+        return UserLoss(estimator.loss, y_is_flat)
+    return losses[estimator.loss]
 
 
 def make_schedule(estimator: Any, callback: Any) -> Schedule:
@@ -101,18 +97,19 @@ def check_offset(offset: Any, X: Array, n_targets: int) -> Array:
 
 
 def eval_sets(eval_set: Any) -> list[tuple[Any, ...]]:
-    """Return one tuple, or a list of them, as a list."""
+    """Return one tuple, or several, as a list."""
     if eval_set is None:
         return []
-    sets = [eval_set] if isinstance(eval_set, tuple) else eval_set
-    if not isinstance(sets, list) or not all(
+    is_one = isinstance(eval_set, tuple) and not all(isinstance(s, tuple) for s in eval_set)
+    sets = [eval_set] if is_one else eval_set
+    if not isinstance(sets, list | tuple) or not all(
         isinstance(s, tuple) and 2 <= len(s) <= 4 for s in sets
     ):
         raise ValueError(
             "eval_set must be a tuple (X, y), (X, y, sample_weight) or (X, y, sample_weight, "
             "offset), or a list of such tuples."
         )
-    return sets
+    return list(sets)
 
 
 def require_enough_weight(weighting: Weighting, min_child_weight: float, subsample: float) -> None:

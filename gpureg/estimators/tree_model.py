@@ -2,7 +2,6 @@
 
 import math
 import warnings
-from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -181,7 +180,8 @@ class TreeModel(Regressor):
         signs, size = self.monotonic_cst, self.n_features_in_
         if signs is None:
             return [0] * size
-        if isinstance(signs, Mapping):
+        if hasattr(signs, "keys"):  # A dict, or a pandas Series, whose order may not be X's.
+            signs = dict(signs)
             names = list(getattr(self, "feature_names_in_", range(size)))
             if unknown := [name for name in signs if name not in names]:
                 raise ValueError(f"monotonic_cst names {unknown}, which are not columns of X.")

@@ -69,6 +69,9 @@ class Tree:
         self._sets, self._left_levels, self._categories = sets, trees.left_levels, categories
         self._codes = {pool.feature: pool.codes for pool in pools}
 
+    def __repr__(self) -> str:
+        return f"<Tree of {self.n_leaves} leaves and depth {self.max_depth}>"
+
     @cached_property
     def parent(self) -> Array:
         """(node_count,) int: each node's parent, and -1 for the root."""

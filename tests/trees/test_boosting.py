@@ -113,6 +113,7 @@ def test_stages_and_history_follow_the_rounds(subsample):
     errors = (np.array(list(model.staged_predict(VALIDATION[0]))) - VALIDATION[1]) ** 2
     assert_allclose(model.validation_score_, np.average(errors, axis=1, weights=weights) / 2)
     assert_allclose(model.eval_scores_, [model.train_score_, model.validation_score_])
+    assert boosting().fit(X, y, eval_set=tuple(sets)).eval_scores_.shape == (2, 5)
     assert rounds == list(map(Round, range(1, 6), model.train_score_, model.validation_score_))
 
 

@@ -63,7 +63,6 @@ def test_every_parameter_is_checked(make):
         (boosting, {"quantile": 1}),
         (boosting, {"quantile": 0.2, "alpha": 0.3, "loss": "quantile"}),
         (boosting, {"quantile": 0.2}),
-        (boosting, {"alpha": 0.2}),
         (boosting, {"tweedie_power": 1.2, "loss": "poisson"}),
         (boosting, {"validation_fraction": 1e-9, "n_iter_no_change": 2}),
     ],

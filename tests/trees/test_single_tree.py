@@ -84,6 +84,7 @@ def test_a_threshold_is_midway_between_the_nodes_own_values():
     assert_array_equal(nodes.feature, [0, 1, 1, -2, -2, -2, -2])
     assert_array_equal(nodes.threshold[:3], [0.5, 5, 2])
     assert_array_equal(nodes.parent, [-1, 0, 0, 1, 1, 2, 2])
+    assert repr(nodes) == "<Tree of 4 leaves and depth 2>"
     assert_allclose(nodes.gain[:3], [10_000, 0.5, 0.5])
 
 

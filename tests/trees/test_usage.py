@@ -87,6 +87,8 @@ def test_partial_dependence_follows_a_constraint_given_by_name(make):
     frame = pd.DataFrame(X, columns=list("abcd"))
     model = make(monotonic_cst={"a": 1}).fit(frame, y)
     assert_same_trees(model, make(monotonic_cst=[1, 0, 0, 0]).fit(X, y))
+    by_series = make(monotonic_cst=pd.Series({"d": 0, "c": 0, "b": 0, "a": 1}))
+    assert_same_trees(by_series.fit(frame, y), model)
     steps = np.diff(partial_dependence(model, frame, ["a"], grid_resolution=9)["average"])
     assert steps.min() >= 0 < steps.max()
 
