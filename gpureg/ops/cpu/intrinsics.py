@@ -11,6 +11,8 @@ from numba.extending import intrinsic
 LANES = 8
 """Values that the vector operations here take at once."""
 
+DEAL_LANES = 16
+
 _INDEX = ir.IntType(32)
 
 
@@ -88,6 +90,30 @@ def gather_lanes(context: Any, data: Any, index: Any, out: Any) -> Any:
         return context.get_dummy_value()
 
     return types.void(data, index, out), generate
+
+
+@intrinsic
+def deal(context: Any, rows: Any, sides: Any, left: Any, right: Any) -> Any:
+    """Deal DEAL_LANES int32 rows by their bytes in `sides`, and count those that go left.
+
+    It writes DEAL_LANES values to each side, of which those past the rows dealt mean nothing.
+    """
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        vector, flags = ir.VectorType(_INDEX, DEAL_LANES), ir.VectorType(ir.IntType(8), DEAL_LANES)
+        values = builder.load(builder.bitcast(args[0], vector.as_pointer()), align=4)
+        loaded = builder.load(builder.bitcast(args[1], flags.as_pointer()), align=1)
+        masks = [builder.icmp_unsigned(test, loaded, flags(None)) for test in ("!=", "==")]
+        kind = ir.FunctionType(vector, [vector, masks[0].type, vector])
+        name = f"llvm.experimental.vector.compress.v{DEAL_LANES}i32"
+        compress = cgutils.get_or_insert_function(builder.module, kind, name)
+        for mask, out in zip(masks, args[2:], strict=True):
+            packed = builder.call(compress, [values, mask, vector(ir.Undefined)])
+            builder.store(packed, builder.bitcast(out, vector.as_pointer()), align=4)
+        bits = builder.bitcast(masks[0], ir.IntType(DEAL_LANES))
+        return builder.ctpop(builder.zext(bits, ir.IntType(64)))
+
+    return types.int64(rows, sides, left, right), generate
 
 
 def _sums_up_to(n_bounds: int) -> Any:

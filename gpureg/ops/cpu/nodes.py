@@ -6,111 +6,105 @@ import numpy as np
 
 from gpureg.ops import rules
 from gpureg.ops.cpu.compiler import inline, kernel, use_rules
-from gpureg.ops.cpu.intrinsics import fast_max, fast_min, pointer
-from gpureg.ops.cpu.pieces import owner_of, run_parts
-from gpureg.ops.cpu.words import copies_of
+from gpureg.ops.cpu.intrinsics import fast_max, fast_min, pointer, prefetch
+from gpureg.ops.cpu.pieces import count_rows, schedule
+from gpureg.ops.cpu.words import AHEAD, copies_of
 from gpureg.ops.structures import Nodes, Problem, Splits
-from gpureg.ops.threads import thread_count
+from gpureg.ops.threads import parallel_map, thread_count
 from gpureg.typing import Array
 
 use_rules(rules)
 
 
-class _PerTarget(NamedTuple):
-    """Scratch, (parts, K) and padded so that threads share no cache line."""
-
-    high: Array
-    sums: Array
-    squares: Array
+class _Space(NamedTuple):
+    targets: Array  # (K, rows): one node's, gathered
+    weights: Array  # (rows,)
+    copies: Array  # (rows,)
+    high: Array  # (K,)
+    sums: Array  # (K,)
+    squares: Array  # (K,)
 
 
 def new_nodes(like: Array, size: int, n_targets: int) -> Nodes:
-    # Small fits feel each allocation, so fields of one type share theirs.
-    start, stop, key, tally = np.empty((4, size), np.int64)
-    scale, weight_scale, noise = np.empty((3, size))
-    floor, ceiling, centre = np.empty((3, size, n_targets))
-    tree, lead = np.empty(size, np.int32), np.empty(size, np.int32)
-    weight, value, impurity = np.empty(size), np.empty((size, n_targets)), np.empty(size)
-    place = (start, stop, tree, key, floor, ceiling, centre, scale, weight_scale)
-    return Nodes(*place, noise, lead, tally, weight, value, impurity, np.empty(size, np.bool_))
+    empty, vector = np.empty, (size, n_targets)
+    return Nodes(
+        *(empty(size, np.int64), empty(size, np.int64), empty(size, np.int32), empty(size, np.int64)),
+        *(empty(vector), empty(vector), empty(vector), empty(size), empty(size), empty(size)),
+        *(empty(size, np.int32), empty(size, np.int64), empty(size), empty(vector), empty(size)),
+        empty(size, np.bool_),
+    )
 
 
 def measure(rows: Array, nodes: Nodes, problem: Problem) -> tuple[Nodes, Array]:
     size, n_targets = nodes.value.shape
-    total = int((nodes.stop - nodes.start).sum())
-    parts = min(size, thread_count(total * n_targets))
-    shape = (parts, n_targets + 16)
-    scratch = _PerTarget(np.empty(shape), np.empty(shape, np.int64), np.empty(shape, np.int64))
-    faint = np.empty(size, np.int64)
-    run_parts(_measure, parts, rows, nodes, problem, scratch, faint, total)
+    which, faint = np.arange(size), np.empty(size, np.int64)
+    total, largest = count_rows(nodes.start, nodes.stop, which)
+
+    def work(mine: Array) -> None:
+        gathered = np.empty((n_targets, largest)), np.empty(largest), np.empty(largest, np.int32)
+        sums, squares = np.empty(n_targets, np.int64), np.empty(n_targets, np.int64)
+        space = _Space(*gathered, np.empty(n_targets), sums, squares)
+        _measure(rows, nodes, problem, space, faint, mine)
+
+    parts = min(size, thread_count(2 * total * n_targets))
+    parallel_map(work, schedule(nodes.start, nodes.stop, which, total, parts))
     return nodes, faint
 
 
 @inline
-def _extremes(values: Array, rows: Array, contiguous: bool) -> tuple[float, float]:
-    low, high = np.inf, -np.inf
-    if contiguous:
-        for i in range(len(rows)):
-            low, high = fast_min(low, values[i]), fast_max(high, values[i])
-    else:
-        for i in range(len(rows)):
-            low, high = fast_min(low, values[rows[i]]), fast_max(high, values[rows[i]])
-    return low, high
+def _in_order(values: Array, rows: Array, whole: bool, spare: Array) -> Array:
+    """Return a pointer to the rows' values side by side, so that loops over them vectorise."""
+    if whole:
+        return values
+    for i in range(len(rows)):
+        prefetch(values, rows[min(i + AHEAD, len(rows) - 1)])
+        spare[i] = values[rows[i]]
+    return spare
 
 
 @inline
-def _terms(
-    deviation: float, factor: float, count: int, fine: float, per_span: float, reach: float
-) -> tuple[int, int, bool]:
-    """Return one row's fixed-point target and square, and whether it is faint."""
-    weighted = deviation * factor
-    square = rules.fixed(weighted * (deviation * per_span), fine, count)
-    return rules.fixed(weighted, fine, count), square, rules.is_faint(abs(deviation), reach)
+def _extremes(values: Array, size: int) -> tuple[float, float]:
+    low, high = np.inf, -np.inf
+    for i in range(size):
+        low, high = fast_min(low, values[i]), fast_max(high, values[i])
+    return low, high
 
 
 @kernel
 def _measure(
-    all_rows: Array,
-    nodes: Nodes,
-    problem: Problem,
-    scratch: _PerTarget,
-    faint: Array,
-    total: int,
-    part: int,
-    parts: int,
+    all_rows: Array, nodes: Nodes, problem: Problem, space: _Space, faint: Array, mine: Array
 ) -> None:
-    n_targets, limits, weights = len(problem.targets), problem.limits, pointer(problem.weights)
+    n_targets, limits = len(problem.targets), problem.limits
     has_weights, has_copies = len(problem.weights) > 0, len(problem.copies) > 0
     weighs_targets, tally_copies = has_weights and not problem.newton, problem.packing.tally_copies
-    high, sums, squares = scratch.high[part], scratch.sums[part], scratch.squares[part]
-    before = 0
-    for node in range(len(nodes.start)):
+    high, sums, squares = space.high, space.sums, space.squares
+    for turn in range(len(mine)):
+        node = np.uint64(mine[turn])
         rows = all_rows[nodes.start[node] : nodes.stop[node]]
-        before += len(rows)
-        if parts > 1 and owner_of(before - len(rows), total, parts) != part:
-            continue
         # A node that holds every row can read them in any order, so it skips the index.
-        whole = len(rows) == problem.targets.shape[1]
-        copies = copies_of(problem.copies, nodes.tree[node])
-        all_copies = len(rows)
+        size, whole = len(rows), len(rows) == problem.targets.shape[1]
+        all_copies, copies, weights = size, pointer(space.copies), pointer(space.weights)
         if has_copies:
+            copies = _in_order(copies_of(problem.copies, nodes.tree[node]), rows, whole, copies)
             all_copies = 0
-            for i in range(len(rows)):
-                all_copies += copies[rows[i]]
+            for i in range(size):
+                all_copies += copies[i]
         reach = 0.0
         for k in range(n_targets):
-            low, high[k] = _extremes(pointer(problem.targets[k]), rows, whole)
+            targets = _in_order(pointer(problem.targets[k]), rows, whole, pointer(space.targets[k]))
+            low, high[k] = _extremes(targets, size)
             centre = 0.0 if problem.newton else low + 0.0
             nodes.centre[node, k] = centre
             reach = max(reach, high[k] - centre, centre - low)
 
         heaviest, weight_scale, fixed_weight = 1.0, 1.0, all_copies
         if has_weights:
-            heaviest = _extremes(weights, rows, whole)[1]
+            weights = _in_order(pointer(problem.weights), rows, whole, weights)
+            heaviest = _extremes(weights, size)[1]
             weight_scale, fixed_weight = rules.full_scale(heaviest, all_copies), 0
-            for i in range(len(rows)):
-                count = copies[rows[i]] if has_copies else 1
-                fixed_weight += rules.fixed_weight(weights[rows[i]], weight_scale, count)
+            for i in range(size):
+                count = copies[i] if has_copies else 1
+                fixed_weight += rules.fixed_weight(weights[i], weight_scale, count)
         weight = fixed_weight / weight_scale
         fine = rules.full_scale(reach if problem.newton else reach * heaviest, all_copies)
         span = rules.power_of_two_above(reach)
@@ -118,25 +112,15 @@ def _measure(
 
         magnitude = most_faint = 0
         for k in range(n_targets):
-            targets, centre = pointer(problem.targets[k]), nodes.centre[node, k]
-            term_sum = square_sum = absolute = n_faint = 0
-            if whole and not (has_copies or weighs_targets):
-                for i in range(len(rows)):
-                    term, square, is_faint = _terms(
-                        targets[i] - centre, 1.0, 1, fine, per_span, reach
-                    )
-                    term_sum, square_sum = term_sum + term, square_sum + square
-                    absolute, n_faint = absolute + abs(term), n_faint + is_faint
-            elif reach > 0:
-                for i in range(len(rows)):
-                    row = rows[i]
-                    count = copies[row] if has_copies else 1
-                    factor = weights[row] if weighs_targets else 1.0
-                    deviation = targets[row] - centre
-                    term, square, is_faint = _terms(deviation, factor, count, fine, per_span, reach)
-                    term_sum, square_sum = term_sum + term, square_sum + square
-                    absolute += abs(term)
-                    n_faint += is_faint * (count if tally_copies else 1)
+            targets = pointer(problem.targets[k]) if whole else pointer(space.targets[k])
+            centre, term_sum, square_sum, absolute, n_faint = nodes.centre[node, k], 0, 0, 0, 0
+            for i in range(size if reach > 0 else 0):
+                count, deviation = copies[i] if has_copies else 1, targets[i] - centre
+                weighted = deviation * (weights[i] if weighs_targets else 1.0)
+                term = rules.fixed(weighted, fine, count)
+                term_sum, absolute = term_sum + term, absolute + abs(term)
+                square_sum += rules.fixed(weighted * (deviation * per_span), fine, count)
+                n_faint += rules.is_faint(abs(deviation), reach) * (count if tally_copies else 1)
             sums[k], squares[k] = term_sum, square_sum
             magnitude, most_faint = max(magnitude, absolute), max(most_faint, n_faint)
 

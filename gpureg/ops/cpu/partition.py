@@ -4,7 +4,7 @@ import numpy as np
 
 from gpureg.ops import rules
 from gpureg.ops.cpu.compiler import inline, kernel, use_rules
-from gpureg.ops.cpu.intrinsics import advance, pointer, prefetch
+from gpureg.ops.cpu.intrinsics import DEAL_LANES, advance, deal, pointer, prefetch
 from gpureg.ops.cpu.pieces import count_rows, piece, run_parts
 from gpureg.ops.structures import MAX_LEVELS, Nodes, Splits, Traits
 from gpureg.ops.threads import thread_count
@@ -13,6 +13,7 @@ from gpureg.typing import Array
 use_rules(rules)
 
 _AHEAD = 48
+_CHUNK = 1024
 
 
 def partition(
@@ -29,8 +30,8 @@ def partition(
     middle = np.empty(len(parents), np.int64)
     # (parent, start, middle) of a piece that a part takes from within a node.
     joins = np.full((parts, 3), -1)
-    right = np.empty((parts, min(largest, total // parts + 1) + 16), np.int32)
-    spare = right, np.empty((parts, missing_code + 65), np.uint8)
+    right = np.empty((parts, min(largest, total // parts + 1) + 2 * DEAL_LANES), np.int32)
+    spare = right, np.empty((parts, _CHUNK + missing_code + 65), np.uint8)
     test = (columns, missing_code, splits, traits.categorical)
     ranges = (nodes.start, nodes.stop, parents, total)
     run_parts(_partition, parts, test, rows, ranges, spare, middle, joins)
@@ -55,6 +56,7 @@ def _partition(
     feature_step = columns.strides[0] // columns.itemsize
     row_step = columns.strides[1] // columns.itemsize
     right, sides, before = pointer(spare[0][part]), pointer(spare[1][part]), 0
+    code_sides = advance(sides, _CHUNK)
     for slot in range(len(parents)):
         node = np.uint64(parents[slot])
         begin, end = 0, stop[node] - start[node]
@@ -69,22 +71,29 @@ def _partition(
         limit = splits.threshold[node] if missing_code < 0 else splits.cut[node]
         missing_left, by_set = splits.missing_left[node], categorical[splits.feature[node]]
         test_node = (limit, missing_code, missing_left, by_set, pointer(splits.left_levels[node]))
+        # With more rows than codes, deciding once for each code is cheaper.
+        by_code = 0 <= missing_code < size
+        for code in range((missing_code + 1) * by_code):
+            code_sides[code] = _goes_left(code, test_node)
         n_left = 0
-        if 0 <= missing_code < size:
-            # With more rows than codes, deciding once for each code is cheaper.
-            for code in range(missing_code + 1):
-                sides[code] = _goes_left(code, test_node)
-            for i in range(size):
-                row = rows[i]
-                prefetch(column, rows[min(i + _AHEAD, reach)])
-                rows[n_left] = right[i - n_left] = row
-                n_left += sides[np.int64(column[row])]
-        else:
-            for i in range(size):
-                row = rows[i]
-                prefetch(column, rows[min(i + _AHEAD, reach)] * row_step)
-                rows[n_left] = right[i - n_left] = row
-                n_left += _goes_left(column[row * row_step], test_node)
+        for first in range(0, size, _CHUNK):
+            # Deciding apart from moving keeps the loads from waiting for the stores.
+            chunk, count = advance(rows, first), min(_CHUNK, size - first)
+            if by_code:
+                for i in range(count):
+                    prefetch(column, chunk[min(i + _AHEAD, reach - first)])
+                    sides[i] = code_sides[np.int64(column[chunk[i]])]
+            else:
+                for i in range(count):
+                    prefetch(column, chunk[min(i + _AHEAD, reach - first)] * row_step)
+                    sides[i] = _goes_left(column[chunk[i] * row_step], test_node)
+            whole = count - count % DEAL_LANES
+            for i in range(0, whole, DEAL_LANES):
+                ends = advance(rows, n_left), advance(right, first + i - n_left)
+                n_left += deal(advance(chunk, i), advance(sides, i), ends[0], ends[1])
+            for i in range(whole, count):
+                rows[n_left] = right[first + i - n_left] = chunk[i]
+                n_left += sides[i]
         _copy(right, advance(rows, n_left), size - n_left)
         if begin == 0:
             middle[slot] = start[node] + n_left
@@ -96,7 +105,7 @@ def _partition(
 @inline
 def _goes_left(value: float, test: tuple[float, int, bool, bool, Array]) -> bool:
     limit, missing_code, missing_left, by_set, levels = test
-    is_missing = (value != value) | ((missing_code >= 0) & (value == missing_code))
+    is_missing = value != value if missing_code < 0 else value == missing_code
     if by_set:
         level = rules.level_of(np.float64(value), is_missing | (value > MAX_LEVELS))
         return rules.has_level(levels[level >> 3], level)

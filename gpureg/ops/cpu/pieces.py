@@ -7,9 +7,14 @@ worked on in pieces, which its op then joins.
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from gpureg.ops.cpu.compiler import inline, kernel
 from gpureg.ops.threads import parallel_map, thread_count
 from gpureg.typing import Array
+
+_NEIGHBOURS = 1024
+_SIZES = 64
 
 
 @kernel
@@ -34,6 +39,44 @@ def piece(before: int, size: int, total: int, part: int, parts: int) -> tuple[in
 def owner_of(before: int, total: int, parts: int) -> int:
     """Return the part that takes a node whole, where nodes are not cut."""
     return before * parts // total
+
+
+def schedule(start: Array, stop: Array, which: Array, total: int, parts: int) -> list[Array]:
+    """Share out whole nodes, as positions in `which`, and put like sizes next to each other.
+
+    The loops over a small node's rows are so short that guessing their lengths wrongly is most of
+    their cost. Neighbours alone are reordered, so that their arrays stay in the cache.
+    """
+    slots, edges = np.empty(len(which), np.int64), np.empty(parts + 1, np.int64)
+    _schedule(start, stop, which, total, np.empty(_SIZES + 1, np.int64), slots, edges)
+    return [slots[edges[part] : edges[part + 1]] for part in range(parts)]
+
+
+@kernel
+def _schedule(
+    start: Array, stop: Array, which: Array, total: int, places: Array, slots: Array, edges: Array
+) -> None:
+    parts, first, before = len(edges) - 1, 0, 0
+    edges[0] = 0
+    for part in range(parts):
+        goal = total * (part + 1) // parts
+        while before < goal:
+            for size in range(len(places)):
+                places[size] = 0
+            last = first
+            while before < goal and last < first + _NEIGHBOURS:
+                size = stop[which[last]] - start[which[last]]
+                places[min(size, _SIZES)] += 1
+                before, last = before + size, last + 1
+            place = first
+            for size in range(len(places)):
+                places[size], place = place, place + places[size]
+            for slot in range(first, last):
+                size = min(stop[which[slot]] - start[which[slot]], _SIZES)
+                slots[places[size]] = slot
+                places[size] += 1
+            first = last
+        edges[part + 1] = first
 
 
 def run_parts(function: Callable[..., Any], parts: int, *args: Any) -> None:

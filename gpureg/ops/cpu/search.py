@@ -7,8 +7,8 @@ import numpy as np
 from gpureg.ops import rules
 from gpureg.ops.cpu.candidates import CellSpace, accumulate, cell_space, frame_of, offer, settle
 from gpureg.ops.cpu.compiler import inline, kernel, subroutine, use_rules
-from gpureg.ops.cpu.intrinsics import advance, fast_max, fast_min, pointer
-from gpureg.ops.cpu.pieces import count_rows, owner_of
+from gpureg.ops.cpu.intrinsics import advance, fast_max, fast_min, pointer, prefetch
+from gpureg.ops.cpu.pieces import count_rows, schedule
 from gpureg.ops.cpu.screen import (
     ROWS_AHEAD,
     SCREEN_CELLS,
@@ -19,7 +19,7 @@ from gpureg.ops.cpu.screen import (
     worth_screening,
 )
 from gpureg.ops.cpu.sorting import PADDING, SortSpace, sort, sort_space
-from gpureg.ops.cpu.words import load_words
+from gpureg.ops.cpu.words import copies_of, load_words
 from gpureg.ops.portable.candidates import keep_better, no_splits
 from gpureg.ops.structures import MAX_LEVELS, Bins, Nodes, Problem, Search, Splits
 from gpureg.ops.threads import even_ranges, parallel_map, thread_count
@@ -95,7 +95,7 @@ def search_rows(
     n_words, width = problem.packing.n_words, search.features.shape[1]
     threads = thread_count(total * width * (1 if search.random_cuts else 4))
 
-    def work(search: Search, splits: Splits, part: int, parts: int) -> Splits:
+    def work(search: Search, splits: Splits, slots: Array) -> Splits:
         column = largest + PADDING
         gathered = max(column, min(_GATHER_VALUES, column * _GATHER_FEATURES))
         levels = np.empty((n_words, 1, MAX_LEVELS + 1), np.int64)
@@ -103,18 +103,19 @@ def search_rows(
         size = max(0 if search.random_cuts else column, _LEVEL_ROOM)
         cells = cell_space(n_words, max(size, SCREEN_CELLS))
         spaces = (space, cells, sort_space(size), screen_space(largest, width))
-        _search_rows(X, rows, nodes, search, problem, splits, spaces, total, part, parts)
+        _search_rows(X, rows, nodes, search, problem, splits, spaces, slots)
         return splits
 
     # Short tasks even out the threads, and let Ctrl-C through.
     parts = max(1 if threads == 1 else 2 * threads, total * width // 2**25)
     if largest * parts <= total or parts == 1:
-        parallel_map(lambda part: work(search, splits, part, parts), range(parts))
+        shares = schedule(nodes.start, nodes.stop, search.which, total, parts)
+        parallel_map(lambda slots: work(search, splits, slots), shares)
         return splits
 
     def work_on_features(span: tuple[int, int]) -> Splits:
         some = search._replace(features=np.ascontiguousarray(search.features[:, slice(*span)]))
-        return work(some, no_splits(X, len(nodes.start), problem), 0, 1)
+        return work(some, no_splits(X, len(nodes.start), problem), np.arange(len(search.which)))
 
     parts = max(threads, total * width // 2**25)
     for found in parallel_map(work_on_features, even_ranges(width, parts)):
@@ -132,30 +133,26 @@ def _search_rows(
     problem: Problem,
     splits: Splits,
     spaces: tuple[_RowSpace, CellSpace, SortSpace, ScreenSpace],
-    total: int,
-    part: int,
-    parts: int,
+    slots: Array,
 ) -> None:
     space, cells, sorting, screening = spaces
     may_screen = not (search.any_feature or problem.limits.constrained)
-    packing, words, before = problem.packing, space.words, 0
-    for slot in range(len(search.which)):
+    packing, words = problem.packing, space.words
+    for turn in range(len(slots)):
+        slot = np.uint64(slots[turn])
         node = np.uint64(search.which[slot])
         rows = all_rows[nodes.start[node] : nodes.stop[node]]
         size, key = len(rows), nodes.key[node]
-        before += size
-        if parts > 1 and owner_of(before - size, total, parts) != part:
-            continue
+        _prefetch_node(X, all_rows, nodes, search, problem, slots[min(turn + 1, len(slots) - 1)])
         scale, weight_scale = nodes.scale[node], nodes.weight_scale[node]
         frame = frame_of(problem.limits, scale, weight_scale)
         load_words(rows, problem, nodes.tree[node], nodes.centre[node], scale, weight_scale, words)
         for word in range(packing.n_words):
             cells.total[word] = _sum_up_to(pointer(words[word]), size)
 
-        all_features = search.features[slot if len(search.features) > 1 else 0]
-        following = all_rows[nodes.start[node] :]
+        all_features = search.features[np.int64(slot) if len(search.features) > 1 else 0]
         if may_screen and worth_screening(size, len(all_features), search.random_cuts):
-            node_rows = (following, size, words, key, frame)
+            node_rows = (rows, size, words, key, frame)
             kept = screen(X, node_rows, all_features, search.random_cuts, problem, cells, screening)
             all_features = screening.shortlist[:kept]
         block = _GATHER_FEATURES
@@ -165,7 +162,7 @@ def _search_rows(
         while first < len(all_features):
             features = all_features[first : first + block]
             first += block
-            _gather(X, following, size, features, pointer(space.columns))
+            _gather(X, rows, size, features, pointer(space.columns))
             for position in range(len(features)):
                 feature, best = np.int64(features[position]), splits.feature[node]
                 if search.any_feature and not rules.beats(key, 0.0, feature, 0.0, best):
@@ -186,6 +183,20 @@ def _search_rows(
                     splits.cut[node] = cells.cut[cell] + 0.0
         if splits.feature[node] >= 0:
             settle(cells, node, frame, nodes, packing, splits)
+
+
+@inline
+def _prefetch_node(
+    X: Array, rows: Array, nodes: Nodes, search: Search, problem: Problem, slot: int
+) -> None:
+    """Start loading the first rows of the node that comes next."""
+    node, features = search.which[slot], search.features[slot if len(search.features) > 1 else 0]
+    start, copies = nodes.start[node], copies_of(problem.copies, nodes.tree[node])
+    for i in range(min(nodes.stop[node] - start, ROWS_AHEAD)):
+        row = pointer(rows)[start + i]
+        prefetch_row(pointer(X), row * X.shape[1], features)
+        prefetch(pointer(problem.targets), row)
+        prefetch(copies, row * (len(problem.copies) > 0))
 
 
 @inline
