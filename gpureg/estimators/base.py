@@ -22,7 +22,7 @@ def _features(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
 
 
 def fitting(fit: Method) -> Method:
-    """Run `fit` on X's device and `n_jobs` threads, and undo it whole if it fails or is interrupted."""
+    """Run `fit` on X's device and `n_jobs` threads, and undo it if it fails or is interrupted."""
 
     @functools.wraps(fit)
     def wrapper(self: "Regressor", *args: Any, **kwargs: Any) -> Any:
@@ -60,7 +60,7 @@ class Regressor(RegressorMixin, BaseEstimator):
 
     def _store(self, arguments: dict[str, Any]) -> None:
         """Keep a constructor's `locals()` as the parameters."""
-        vars(self).update({name: value for name, value in arguments.items() if name != "self"})
+        self.__dict__.update({name: value for name, value in arguments.items() if name != "self"})
 
     def _require_fitted(self) -> None:
         if not self.__sklearn_is_fitted__():

@@ -19,7 +19,7 @@ from gpureg.ops.primitives import to_int
 from gpureg.trees.bagging import Bag, average
 from gpureg.trees.levels import count_trees, join
 from gpureg.trees.out_of_bag import out_of_bag_means, permutation_losses
-from gpureg.trees.pooling import apply_pools
+from gpureg.trees.pooling import apply_pools, apply_pools_held_out
 from gpureg.trees.quantiles import (
     Residents,
     build_ladders,
@@ -150,7 +150,8 @@ class Forest(MeanTrees):
             raise ValueError("Out-of-bag results need the same rows in every warm_start fit.")
         xp = namespace(table.X)
         pools, trees = self._pools.beside(table.X), self._trees.beside(table.X)
-        X, bags = apply_pools(table.X, pools), [bag._replace(n_draws=n) for n in self._draws]
+        X = apply_pools_held_out(table.X, table.y, bag.weighting, pools)
+        bags = [bag._replace(n_draws=n) for n in self._draws]
         if self.oob_importance:
             self.oob_importances_ = permutation_losses(X, table.y, trees, bags)
         if not self.oob_score:

@@ -1,6 +1,7 @@
 """The one place that picks an op's implementation."""
 
 import functools
+import time
 from collections.abc import Callable
 from importlib import import_module
 from importlib.util import find_spec
@@ -9,6 +10,7 @@ from typing import Any, TypeVar, cast
 from gpureg.ops.devices import backend_of
 from gpureg.typing import Array
 
+IMPORTED_AT = time.time()
 Op = TypeVar("Op", bound=Callable[..., Any])
 
 

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 
 from gpureg.ops.devices import namespace
 from gpureg.ops.portable.budget import budget
-from gpureg.ops.portable.candidates import no_splits
+from gpureg.ops.portable.candidates import no_splits, unsplit_score
 from gpureg.ops.portable.histograms import Inherited, build_histograms
 from gpureg.ops.portable.nodes import branch, measure
 from gpureg.ops.portable.partition import partition
 from gpureg.ops.portable.sampling import draw_features
-from gpureg.ops.portable.scatter import arange
+from gpureg.ops.portable.scatter import arange, put
 from gpureg.ops.portable.search import search_histograms, search_rows
 from gpureg.ops.structures import Nodes, Problem, Search, Splits
 from gpureg.trees.features import Features
@@ -96,6 +96,8 @@ class _Grower:
         attempts = (False, True) if growth.n_drawn < self.pool.shape[0] else (False,)
         for any_feature in attempts:
             if any_feature:
+                if self.problem.limits.has_categories:
+                    splits = _drop_chance_sets(nodes, splits, self.problem)
                 is_open = is_open & (splits.feature < 0)
                 if not self.xp.any(is_open):
                     break
@@ -152,3 +154,18 @@ class _Grower:
             columns, missing_code, self.rows, parents, nodes, splits, traits
         )
         return middle
+
+
+def _drop_chance_sets(nodes: Nodes, splits: Splits, problem: Problem) -> Splits:
+    """Withdraw each set of categories that gains less than chance would.
+
+    It won only for want of a rival among the drawn features, and would use up the node's rows.
+    """
+    xp = namespace(splits.feature)
+    by_set = xp.take(problem.traits.categorical, xp.maximum(splits.feature, 0))
+    suspects = xp.nonzero(by_set & (splits.feature >= 0))[0]
+    some = Nodes._make(xp.take(field, suspects, axis=0) for field in nodes)
+    unsplit = unsplit_score(xp.take(splits.total, suspects, axis=0), some, problem)
+    dropped = suspects[xp.take(splits.merit, suspects) < unsplit - xp.abs(unsplit) * 2.0**-40]
+    nothing = xp.full_like(dropped, -1, dtype=xp.int32)
+    return splits._replace(feature=put(splits.feature, dropped, nothing))

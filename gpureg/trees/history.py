@@ -4,7 +4,7 @@ import math
 from typing import NamedTuple
 
 from gpureg.ops.devices import namespace
-from gpureg.trees.losses import Loss, UserLoss
+from gpureg.trees.losses import Loss, SquaredError, UserLoss
 from gpureg.trees.weighting import Weighting, mean
 from gpureg.typing import Array
 
@@ -21,24 +21,31 @@ class Sample(NamedTuple):
 class Track:
     """A sample's predictions so far, and its mean loss after each round."""
 
-    def __init__(self, sample: Sample, loss: Loss, raw: Array) -> None:
-        self.sample, self.loss, self.raw = sample, loss, raw
+    def __init__(self, sample: Sample, loss: Loss, raw: Array, *, is_training: bool) -> None:
+        self.sample, self.loss, self.raw, self._is_training = sample, loss, raw, is_training
         self.losses: list[float] = []
         self._before: tuple[Array, Array] | None = None
 
     def measure(self) -> float:
-        """Return the mean loss at `raw`."""
-        xp = namespace(self.raw)
-        values = self.loss.values(self.sample.y, self.raw, self._before)
+        """Return the mean loss at `raw`. A validation loss depends on no order of summation."""
+        xp, (_, y, _, weighting) = namespace(self.raw), self.sample
+        if self._is_training and isinstance(self.loss, SquaredError):
+            return _checked(self.loss.training_mean(y, self.raw, weighting))
+        values = self.loss.values(y, self.raw, self._before)
         if isinstance(self.loss, UserLoss):
             self._before = xp.asarray(self.raw, copy=True), values
-        if not xp.max(values) < 1e230:
-            raise ValueError(
-                "The loss overflowed. Lower learning_rate, and check that offset is on the scale "
-                "of the raw prediction (a logarithm, with a log link)."
-            )
-        means = mean(values, self.sample.weighting)
+        _checked(float(xp.max(values)))
+        means = mean(values, weighting)
         return math.fsum(float(means[k, 0]) for k in range(means.shape[0])) / means.shape[0]
+
+
+def _checked(loss: float) -> float:
+    if not loss < 1e230:
+        raise ValueError(
+            "The loss overflowed. Lower learning_rate, and check that offset is on the scale "
+            "of the raw prediction (a logarithm, with a log link)."
+        )
+    return loss
 
 
 class Patience:

@@ -6,7 +6,7 @@ from typing import Any
 from scipy.optimize import brentq
 
 from gpureg.ops.devices import contiguous, namespace
-from gpureg.ops.portable.leaves import Groups, clipped_means, group_quantiles
+from gpureg.ops.portable.leaves import Groups, clipped_means, group_quantiles, residual_squares
 from gpureg.ops.portable.scatter import arange
 from gpureg.ops.primitives import to_float
 from gpureg.trees.weighting import Weighting, mean
@@ -40,17 +40,21 @@ class Loss:
 
 
 class SquaredError(Loss):
+    _residuals: Array | None = None
+
     def start(self, y: Array, offset: Array, weighting: Weighting) -> Array:
         return mean(y - offset, weighting)
 
     def derivatives(self, y: Array, raw: Array, weighting: Weighting) -> tuple[Array, None]:
-        return y - raw, None
+        return y - raw if self._residuals is None else self._residuals, None
 
     def values(self, y: Array, raw: Array, before: tuple[Array, Array] | None) -> Array:
-        residuals = y - raw
-        residuals *= residuals
-        residuals *= 0.5
-        return residuals
+        return 0.5 * (y - raw) ** 2
+
+    def training_mean(self, y: Array, raw: Array, weighting: Weighting) -> float:
+        """Return the mean loss, and keep the residuals for the next round: one pass gives both."""
+        self._residuals, squares = residual_squares(y, raw, weighting.integers)
+        return 0.5 * float(squares) / y.shape[0]
 
 
 class Pinball(Loss):

@@ -30,16 +30,13 @@ def find_pools(
         if size == 0:
             continue
         level = _levels(X[:, feature], size)
-        rows = weighting.integers if weighting.integers.shape[0] else xp.ones_like(level)
-        weight = add_at(level, rows, size + 1)[:size]
+        weight = add_at(level, _row_weights(weighting, level), size + 1)[:size]
         present = xp.nonzero(weight)[0]
         if present.shape[0] == size <= MAX_LEVELS:
             continue
         code = arange(present.shape[0], X)
         if present.shape[0] > MAX_LEVELS:
-            total = int(xp.sum(rows))
-            sums = add_at(level, _deviations(targets, weighting, total) * rows, size + 1)[:size]
-            means = to_float(sums) / (to_float(weight) + _PRIOR_ROWS * total / weighting.tally)
+            means = _level_means(level, size, targets, weighting)[0]
             present = xp.take(present, xp.argsort(xp.take(means, present), stable=True))
             code = _equal_groups(xp.take(weight, present))
         codes = put(to_float(arange(size + 1, X)) * xp.nan, present, to_float(code))
@@ -58,6 +55,47 @@ def apply_pools(X: Array, pools: tuple[Pool, ...]) -> Array:
         level = _levels(X[:, feature], codes.shape[0] - 1)
         X[:, feature] = xp.astype(xp.take(codes, level), X.dtype)
     return X
+
+
+def apply_pools_held_out(
+    X: Array, targets: Array, weighting: Weighting, pools: tuple[Pool, ...]
+) -> Array:
+    """Recode the training rows as if each had been left out, so that no code tells its target."""
+    xp, pooled = namespace(X), apply_pools(X, pools)
+    for feature, codes, merged in pools:
+        if merged:
+            size = codes.shape[0] - 1
+            level = _levels(X[:, feature], size)
+            means, without_row = _level_means(level, size, targets, weighting)
+            known = xp.nonzero(~xp.isnan(codes))[0]
+            known = xp.take(known, xp.argsort(xp.take(means, known), stable=True))
+            nearest = xp.searchsorted(xp.take(means, known[:-1]), without_row)
+            code = xp.take(codes, xp.take(known, nearest))
+            code = xp.where(xp.isnan(without_row) | (level == size), xp.nan, code)
+            pooled[:, feature] = xp.astype(code, X.dtype)
+    return pooled
+
+
+def _row_weights(weighting: Weighting, like: Array) -> Array:
+    return weighting.integers if weighting.integers.shape[0] else namespace(like).ones_like(like)
+
+
+def _level_means(
+    level: Array, size: int, targets: Array, weighting: Weighting
+) -> tuple[Array, Array]:
+    """Return each level's shrunk mean, and for each row its level's without it: NaN if alone."""
+    xp, rows = namespace(level), _row_weights(weighting, level)
+    total = int(xp.sum(rows))
+    terms, prior = (
+        _deviations(targets, weighting, total) * rows,
+        _PRIOR_ROWS * total / weighting.tally,
+    )
+    sums, weight = add_at(level, terms, size + 1), add_at(level, rows, size + 1)
+    others = xp.take(weight, level) - rows
+    without_row = to_float(xp.take(sums, level) - terms) / (to_float(others) + prior)
+    return (to_float(sums) / (to_float(weight) + prior))[:size], xp.where(
+        others > 0, without_row, xp.nan
+    )
 
 
 def _levels(column: Array, size: int) -> Array:

@@ -76,7 +76,10 @@ def start_tracks(
         samples = [sample._replace(y=sample.y / unit) for sample in samples]
     constant = loss.start(samples[0].y, train.offset, train.weighting)
     origin = Origin(constant, unit) if kept is None else kept[0]
-    tracks = [Track(sample, loss, origin.raw(sample.X, sample.offset)) for sample in samples]
+    tracks = [
+        Track(sample, loss, origin.raw(sample.X, sample.offset), is_training=index == 0)
+        for index, sample in enumerate(samples)
+    ]
     for track in tracks:
         track.measure()
         for raw in stages(track.sample.X, kept[1], track.raw) if kept else ():

@@ -5,12 +5,14 @@ import hashlib
 import inspect
 import sys
 from collections.abc import Callable
+from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 import numba
 from numba.extending import overload, register_jitable
 
+from gpureg.ops.dispatch import IMPORTED_AT
 from gpureg.ops.primitives import SCALAR_FORMS
 
 # Kernels allocate nothing, so reference counting (_nrt) would only slow their inner calls.
@@ -21,9 +23,11 @@ def kernel(function: Callable[..., Any], **options: Any) -> Any:
     """Compile a function that Python calls, and cache it on disk where that is possible."""
     # Numba's cache watches only the kernel's own file. Its name goes into the cache's key, so
     # this makes a change to an inlined rule or helper count too.
-    function.__qualname__ += f"_{_imports_digest(function.__module__)}"
+    digest, changed_at = _fingerprint(function.__module__)
+    function.__qualname__ += f"_{digest}"
     try:
-        return numba.njit(cache=True, **(_OPTIONS | options))(function)
+        # After an upgrade under a running process, the files no longer describe its code.
+        return numba.njit(cache=changed_at < IMPORTED_AT, **(_OPTIONS | options))(function)
     except RuntimeError:  # No writable cache folder.
         return numba.njit(**(_OPTIONS | options))(function)
 
@@ -48,16 +52,17 @@ def use_rules(module: ModuleType) -> None:
 
 
 @functools.cache
-def _imports_digest(module_name: str) -> str:
-    """Hash the source of every module of ops that this one draws on, directly or not."""
+def _fingerprint(module_name: str) -> tuple[str, float]:
+    """Hash every module of ops that this one draws on, and say when the last one changed."""
     found = [module_name]
     for name in found:
         for value in list(vars(sys.modules[name]).values()):
             home = value.__name__ if inspect.ismodule(value) else getattr(value, "__module__", "")
             if str(home).startswith("gpureg.ops.") and home not in found:
                 found.append(home)
-    source = "".join(inspect.getsource(sys.modules[name]) for name in sorted(found))
-    return hashlib.sha256(source.encode()).hexdigest()[:12]
+    paths = [Path(inspect.getfile(sys.modules[name])) for name in sorted(found)]
+    digest = hashlib.sha256(b"".join(path.read_bytes() for path in paths)).hexdigest()
+    return digest[:12], max(path.stat().st_mtime for path in paths)
 
 
 def _use_scalar_form(primitive: Callable[..., Any], scalar_form: Callable[..., Any]) -> None:

@@ -53,14 +53,15 @@ def prefetch(context: Any, data: Any, index: Any) -> Any:
 
 @intrinsic
 def choose(context: Any, condition: Any, if_true: Any, if_false: Any) -> Any:
-    """Choose between two integers without a branch, which LLVM would otherwise often prefer."""
+    """Choose between two numbers without a branch, which LLVM would otherwise often prefer."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         chosen = builder.select(*args)
         chosen.set_metadata("unpredictable", builder.module.add_metadata([]))
         return chosen
 
-    return types.int64(types.boolean, types.int64, types.int64), generate
+    number = types.float64 if isinstance(if_true, types.Float) else types.int64
+    return number(types.boolean, number, number), generate
 
 
 @intrinsic

@@ -1,5 +1,7 @@
 """Work on the rows of each leaf of a tree that has just grown."""
 
+from functools import partial
+
 import numpy as np
 
 from gpureg.ops import rules
@@ -14,6 +16,7 @@ from gpureg.typing import Array
 use_rules(rules)
 
 _BUCKETS = 1024
+_BLOCK = 2**14
 
 
 def add_to_rows(totals: Array, groups: Groups, values: Array) -> Array:
@@ -40,6 +43,31 @@ def _add_by_label(totals: Array, labels: Array, values: Array, part: int, parts:
         sums, mine = totals[k, begin:end], labels[begin:end]
         for i in range(len(mine)):
             sums[i] += values[mine[i], k]
+
+
+def residual_squares(y: Array, raw: Array, weights: Array) -> tuple[Array, Array]:
+    # Sums by fixed blocks are the same for any number of threads.
+    residuals, sums = np.empty(y.shape), np.zeros((2, -(-y.shape[1] // _BLOCK)))
+    run_shared(_residual_squares, y.size // 2, y, raw, weights, residuals, sums)
+    squares, total = sums.sum(axis=1)
+    return residuals, squares / total
+
+
+@partial(kernel, fastmath={"reassoc"})
+def _residual_squares(
+    y: Array, raw: Array, weights: Array, residuals: Array, sums: Array, part: int, parts: int
+) -> None:
+    for block in range(sums.shape[1] * part // parts, sums.shape[1] * (part + 1) // parts):
+        first = block * _BLOCK
+        own = weights[first : first + _BLOCK]
+        for k in range(len(y)):
+            truth, guess, out = y[k, first : first + _BLOCK], raw[k, first:], residuals[k, first:]
+            squares = total = 0.0
+            for i in range(len(truth)):
+                out[i] = residual = truth[i] - guess[i]
+                weight = np.float64(own[i]) if len(weights) else 1.0
+                squares, total = squares + weight * residual * residual, total + weight
+            sums[0, block], sums[1, block] = sums[0, block] + squares, total
 
 
 def group_quantiles(values: Array, weights: Array, groups: Groups, quantile: float) -> Array:

@@ -12,6 +12,7 @@ from gpureg.ops.cpu.pieces import count_rows, schedule
 from gpureg.ops.cpu.screen import (
     ROWS_AHEAD,
     SCREEN_CELLS,
+    WIDTH,
     ScreenSpace,
     prefetch_row,
     screen,
@@ -28,10 +29,10 @@ from gpureg.typing import Array
 use_rules(rules)
 
 _LEVEL_ROOM = MAX_LEVELS + 1 + PADDING
-# A node's values are gathered a few features at a time: at most this many, and this many values.
-_GATHER_FEATURES = 16
+# A node's values are gathered a few features at a time, and no more than this many values.
 _GATHER_VALUES = 2**21
 _LEVEL_HISTOGRAM_ROWS = 32
+_VISITS_PER_TASK = 2**23
 
 
 def search_histograms(
@@ -97,17 +98,17 @@ def search_rows(
 
     def work(search: Search, splits: Splits, slots: Array) -> Splits:
         column = largest + PADDING
-        gathered = max(column, min(_GATHER_VALUES, column * _GATHER_FEATURES))
+        gathered = max(column, min(_GATHER_VALUES, column * WIDTH))
         levels = np.empty((n_words, 1, MAX_LEVELS + 1), np.int64)
         space = _RowSpace(np.empty((n_words, largest), np.int64), np.empty(gathered), levels)
         size = max(0 if search.random_cuts else column, _LEVEL_ROOM)
         cells = cell_space(n_words, max(size, SCREEN_CELLS))
-        spaces = (space, cells, sort_space(size), screen_space(largest, width))
+        spaces = (space, cells, sort_space(size), screen_space(largest))
         _search_rows(X, rows, nodes, search, problem, splits, spaces, slots)
         return splits
 
     # Short tasks even out the threads, and let Ctrl-C through.
-    parts = max(1 if threads == 1 else 2 * threads, total * width // 2**25)
+    parts = max(1 if threads == 1 else 2 * threads, total * width // _VISITS_PER_TASK)
     if largest * parts <= total or parts == 1:
         shares = schedule(nodes.start, nodes.stop, search.which, total, parts)
         parallel_map(lambda slots: work(search, splits, slots), shares)
@@ -117,7 +118,7 @@ def search_rows(
         some = search._replace(features=np.ascontiguousarray(search.features[:, slice(*span)]))
         return work(some, no_splits(X, len(nodes.start), problem), np.arange(len(search.which)))
 
-    parts = max(threads, total * width // 2**25)
+    parts = max(threads, total * width // _VISITS_PER_TASK)
     for found in parallel_map(work_on_features, even_ranges(width, parts)):
         rivals = Splits._make(field[search.which] for field in found)
         splits = keep_better(splits, nodes, search.which, rivals)
@@ -151,25 +152,32 @@ def _search_rows(
             cells.total[word] = _sum_up_to(pointer(words[word]), size)
 
         all_features = search.features[np.int64(slot) if len(search.features) > 1 else 0]
-        if may_screen and worth_screening(size, len(all_features), search.random_cuts):
-            node_rows = (rows, size, words, key, frame)
-            kept = screen(X, node_rows, all_features, search.random_cuts, problem, cells, screening)
-            all_features = screening.shortlist[:kept]
-        block = _GATHER_FEATURES
+        screens = may_screen and worth_screening(size, len(all_features), search.random_cuts)
+        block = WIDTH
         if block * (size + PADDING) > len(space.columns):
             block = len(space.columns) // (size + PADDING)
         first = 0
         while first < len(all_features):
             features = all_features[first : first + block]
             first += block
-            _gather(X, rows, size, features, pointer(space.columns))
+            ready = False
+            if screens:
+                node_rows = (rows, words, key, frame)
+                kept, ready = screen(
+                    X, node_rows, features, search.random_cuts, problem, cells, screening
+                )
+                features = screening.shortlist[:kept]
+            if len(features) > ready:
+                _gather(X, rows, features[ready:], pointer(space.columns))
             for position in range(len(features)):
                 feature, best = np.int64(features[position]), splits.feature[node]
                 if search.any_feature and not rules.beats(key, 0.0, feature, 0.0, best):
                     continue
-                column = advance(pointer(space.columns), position * (size + PADDING))
+                column = advance(pointer(space.columns), (position - ready) * (size + PADDING))
                 categorical = problem.traits.categorical[feature]
-                if categorical and size > _LEVEL_HISTOGRAM_ROWS:
+                if position < ready:
+                    count = 2
+                elif categorical and size > _LEVEL_HISTOGRAM_ROWS:
                     count = _level_cells(column, size, space, packing.tally_word, cells)
                 elif search.random_cuts and not categorical:
                     count = _random_cells(column, size, words, key, feature, cells)
@@ -208,9 +216,9 @@ def _sum_up_to(words: Array, size: int) -> int:
 
 
 @inline
-def _gather(X: Array, rows: Array, size: int, features: Array, columns: Array) -> None:
-    """Copy the first `size` rows into padded columns. The rows that follow are the next node's."""
-    data, stride, spacing = pointer(X), X.shape[1], size + PADDING
+def _gather(X: Array, rows: Array, features: Array, columns: Array) -> None:
+    """Copy these rows and features into padded columns."""
+    data, stride, size, spacing = pointer(X), X.shape[1], len(rows), len(rows) + PADDING
     for position in range(len(features)):
         for i in range(PADDING):
             columns[position * spacing + size + i] = np.nan

@@ -126,7 +126,6 @@ def offer_cells(
     )
     above = xp.take(cells.low, xp.minimum(index + 1, size - 1))
     is_last = index == end - 1
-    unsplit = _side(total, node, problem)
     candidates = Splits(
         feature=xp.astype(feature, xp.int32),
         threshold=xp.where(is_last | categorical, xp.inf, rules.midpoint(cells.high, above)),
@@ -134,9 +133,7 @@ def offer_cells(
         missing_left=missing_left,
         left_levels=xp.zeros((size, 0), dtype=xp.uint8, device=device(totals)),
         merit=merit,
-        gain=rules.gain(
-            score, _sum_targets(unsplit.score - unsplit.cost), node.scale, node.weight_scale
-        ),
+        gain=rules.gain(score, unsplit_score(total, node, problem), node.scale, node.weight_scale),
         left=left,
         total=total,
     )
@@ -157,6 +154,12 @@ def offer_cells(
         )
         rivals = rivals._replace(left_levels=xp.astype(sets, xp.uint8))
     return keep_better(splits, nodes, xp.take(search.which, winners), rivals)
+
+
+def unsplit_score(total: Array, nodes: Nodes, problem: Problem) -> Array:
+    """Return the score of each node as a leaf, from its words: what a split must exceed."""
+    leaf = _side(total, nodes, problem)
+    return _sum_targets(leaf.score - leaf.cost)
 
 
 def _order_levels(cells: Cells, node: Nodes, feature: Array, problem: Problem) -> Cells:

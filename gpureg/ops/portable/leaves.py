@@ -33,6 +33,17 @@ def add_to_rows(totals: Array, groups: Groups, values: Array) -> Array:
 
 
 @dispatched
+def residual_squares(y: Array, raw: Array, weights: Array) -> tuple[Array, Array]:
+    """Return `y - raw` (K, n), and its weighted mean square summed over K, in any order."""
+    xp, residuals = namespace(y), y - raw
+    if weights.shape[0] == 0:
+        return residuals, xp.sum(residuals * residuals) / y.shape[1]
+    return residuals, xp.sum(
+        residuals * residuals * (to_float(weights) / to_float(xp.sum(weights)))
+    )
+
+
+@dispatched
 def group_quantiles(values: Array, weights: Array, groups: Groups, quantile: float) -> Array:
     """Return each leaf's weighted quantile: the middle of those that minimise the pinball loss."""
     xp = namespace(values)
