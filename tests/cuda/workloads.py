@@ -13,6 +13,7 @@ from gpureg import (
     GradientBoostingRegressor,
     RandomForestRegressor,
 )
+from tests.pairwise.workloads import PAIRWISE_WORKLOADS
 
 N_ROWS = 600
 MIXED = {"categorical_features": [3], "monotonic_cst": [1, 0, 0, 0, 0]}
@@ -62,4 +63,4 @@ TREE_WORKLOADS = {
         colsample_bytree=0.8,
     ),
 }
-WORKLOADS = {**TREE_WORKLOADS}
+WORKLOADS = {**TREE_WORKLOADS, **PAIRWISE_WORKLOADS}

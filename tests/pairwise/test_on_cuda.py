@@ -1,18 +1,20 @@
-"""The rules give the same values in a CUDA kernel, and the solver seldom waits for the device."""
+"""KNN and SVR on the CUDA path: the answers of NumPy, from few launches, waits and copies."""
 
 import numpy as np
 import pytest
 
-from gpureg import SVR
+from gpureg import SVR, KNeighborsRegressor
 from gpureg.ops import pairwise_rules
 from gpureg.ops.devices import to_numpy
-from gpureg.ops.portable import smo
 from gpureg.pairwise import solver
 from tests.pairwise.reference import regression
+from tests.pairwise.workloads import N_ROWS, PAIRWISE_WORKLOADS
 
 pytest.importorskip("cupy")
 
+from gpureg.ops.cuda import tiles
 from gpureg.ops.cuda.compiler import device_rules, grid_index, kernel, launch
+from tests.cuda import device_array
 from tests.cuda.activity import record
 
 rules = device_rules(pairwise_rules)
@@ -52,26 +54,64 @@ def test_rules_run_in_a_kernel(cuda):
         np.testing.assert_allclose(to_numpy(out).T, apply_rules_to_arrays(*values.T, p, kind))
 
 
-def test_a_round_waits_once_outside_its_working_set(emulated, monkeypatch):
-    waits_inside = []
+@pytest.mark.parametrize("name", PAIRWISE_WORKLOADS)
+def test_fits_agree_with_numpy(cuda, name):
+    workload = PAIRWISE_WORKLOADS[name]
+    for found, expected in zip(workload(cuda), workload(np), strict=True):
+        np.testing.assert_allclose(to_numpy(found), expected, 1e-14, 5e-3 if "SVR" in name else 0)
 
-    def solve_working_set(*args):
-        with record() as inside:
-            result = smo.solve_working_set(*args)
-        waits_inside.append(inside.waits.total())
-        return result
 
-    run, waits = solver._Descent.run, []
+@pytest.mark.parametrize("name", PAIRWISE_WORKLOADS)
+def test_no_rows_cross_to_the_host(emulated, name):
+    with record() as activity:
+        PAIRWISE_WORKLOADS[name](emulated)
+    assert max(activity.to_host) < 2 * N_ROWS  # In bytes: half a float32 column.
+
+
+@pytest.mark.parametrize("features", [2, 300], ids=["recomputed", "cached"])
+def test_an_svr_round_waits_once(emulated, monkeypatch, features):
+    run, descents = solver._Descent.run, []
 
     def descend(self):
         with record() as activity:
             beta = run(self)
-        waits.append(activity.waits.total())
+        descents.append(activity)
         return beta
 
     monkeypatch.setattr(solver, "WORKING_SET", 8)
-    monkeypatch.setattr(solver, "solve_working_set", solve_working_set)
     monkeypatch.setattr(solver._Descent, "run", descend)
-    SVR(C=0.3).fit(*map(emulated.asarray, regression(60, 2)))
-    assert len(waits_inside) > 8
-    assert sum(waits) - sum(waits_inside) == len(waits_inside)
+    SVR(C=0.3).fit(*map(emulated.asarray, regression(60, features)))
+    assert descents[0].launches["_solve"] > 8
+    for activity in descents:
+        assert activity.waits.total() == activity.launches["_solve"]
+
+
+@pytest.mark.parametrize(
+    ("features", "p", "name"), [(3, 2, "walk_boxes"), (12, 1, "scan_rows"), (12, 2, "fold_bounds")]
+)
+def test_a_search_is_one_launch_with_no_sort(emulated, features, p, name):
+    waits = []
+    for rows in (40, 1500):
+        X, y = map(emulated.asarray, regression(rows, features))
+        model = KNeighborsRegressor(p=p).fit(X, y)
+        with record() as activity:
+            model.kneighbors(X[: rows // 40])
+        assert activity.launches == {name: 1}
+        assert not {"sort", "argsort", "argpartition"} & set(activity.calls)
+        waits.append(activity.waits.total())
+    assert waits[0] == waits[1]
+
+
+def test_tf32_products_do_not_shortlist(emulated, monkeypatch):
+    monkeypatch.setenv("CUPY_TF32", "1")
+    X, y = map(emulated.asarray, regression(40, 12))
+    with record() as activity:
+        KNeighborsRegressor().fit(X, y).predict(X[:2])
+    assert activity.launches == {"scan_rows": 1}
+
+
+def test_tiles_fit_the_free_memory(emulated, monkeypatch):
+    like = emulated.zeros(1, dtype=emulated.float32)
+    monkeypatch.setattr(device_array.Device, "mem_info", (2**20, 2**31))
+    assert 2**16 <= 4 * tiles.product_cells(like) < 2**20
+    assert 2**16 <= tiles.BYTES_PER_CELL * tiles.tile_cells(like) < 2**20

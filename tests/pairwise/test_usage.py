@@ -217,6 +217,5 @@ def test_no_rows_cross_to_the_host(emulated, model):
 
     rows, targets = map(emulated.asarray, regression(100))
     with record() as activity:
-        model.set_params(**{"C": 0.01} if isinstance(model, SVR) else {})
         model.fit(rows, targets).predict(rows)
     assert max(activity.to_host) < 4 * 100

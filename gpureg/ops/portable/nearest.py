@@ -25,7 +25,7 @@ COARSE_LIMIT = 2.0**40
 UNDERFLOW = 2.0**-100
 EPS32 = 2.0**-23
 NO_ROW = 2**62
-_FEW_FEATURES = 8
+FEW_FEATURES = 8
 
 
 class Rows(NamedTuple):
@@ -55,7 +55,8 @@ def norm_share(features: int) -> float:
     Let S = |q|² + |x|² and u = EPS32 / 2. Rounding the coordinates moves |q - x|² by at most 4uS.
     Summed in any order, the two norms err by at most duS together. The product errs by at most
     duS, or 2duS if its sum starts from a norm. The last steps add under 8uS. That makes
-    (3d + 12)uS, and the (4d + 24)u taken here leaves room for the terms in u².
+    (3d + 12)uS, and the (4d + 24)u taken here leaves room for the terms in u². With both norms as
+    terms of the product, summed in any order and fused or not, their 4uS replaces the last steps'.
     """
     return max(0.0, 1 - 2 * (features + 6) * EPS32)
 
@@ -74,7 +75,7 @@ def nearest_rows(queries: Array, index: Any, k: int, p: float, skip: bool | None
     """
     xp = namespace(queries)
     count, features = index.points.shape
-    skip = features <= _FEW_FEATURES if skip is None else skip
+    skip = features <= FEW_FEATURES if skip is None else skip
     cells = tile_cells(queries)
     # Powers of two, so that tiles are boxes. Small ones skip more, large ones launch less.
     side = math.isqrt(cells) // 4 if skip else math.isqrt(cells) * 4
@@ -105,11 +106,11 @@ def fold_tile(queries: Array, tile: Rows, best: Neighbors, p: float) -> Neighbor
     xp = namespace(queries)
     if p != 2:
         distances = pair_distances(queries, tile.points, None, p)
-        return _merge(best, distances, xp.broadcast_to(tile.numbers, distances.shape))
+        return merge(best, distances, xp.broadcast_to(tile.numbers, distances.shape))
 
     def merge_rows(best: Neighbors, positions: Array) -> Neighbors:
         distances = pair_distances(queries, tile.points, positions, p)
-        return _merge(best, distances, gather(tile.numbers, positions))
+        return merge(best, distances, gather(tile.numbers, positions))
 
     bounds = _squared_distance_bounds(queries, tile)
     ranked = xp.argsort(bounds, axis=1)
@@ -170,7 +171,7 @@ def gather(values: Array, positions: Array) -> Array:
 
 
 def _scan(queries: Array, tiles: list[Rows], k: int, p: float) -> Neighbors:
-    best = _nothing_yet(queries, k)
+    best = nothing_yet(queries, k)
     for tile in tiles:
         best = fold_tile(queries, tile, best, p)
     return best
@@ -181,7 +182,7 @@ def _visit_near_tiles(
 ) -> Neighbors:
     """Fold in the tiles that can still hold a neighbour of some query, nearest first."""
     xp = namespace(queries)
-    best = _nothing_yet(queries, k)
+    best = nothing_yet(queries, k)
     pending = to_numpy(xp.argsort(xp.min(bounds, axis=0)))
     while pending.size:
         best = fold_tile(queries, tiles[pending[0]], best, p)
@@ -207,13 +208,14 @@ def _box_distances(queries: Array, lows: Array, highs: Array, p: float) -> Array
 def _squared_distance_bounds(queries: Array, tile: Rows) -> Array:
     """Bound from below the squared distances, in coarse units, by one matrix product."""
     xp = namespace(queries)
-    left, right = _coarse(queries, tile), _coarse(tile.points, tile)
+    left, right = coarse(queries, tile), coarse(tile.points, tile)
     kept = norm_share(queries.shape[1])
     norms = (kept * xp.sum(left * left, axis=1))[:, None] + kept * xp.sum(right * right, axis=1)
     return norms - (2 * left) @ right.T
 
 
-def _coarse(points: Array, rows: Rows) -> Array:
+def coarse(points: Array, rows: Rows) -> Array:
+    """Return the float32 coordinates that shortlisting works on."""
     xp = namespace(points)
     with np.errstate(over="ignore"):
         shifted = (to_float(points) - rows.centre) * rows.scale
@@ -232,7 +234,7 @@ def _minkowski(gaps: Callable[[int], Array], features: int, p: float) -> Array:
     return rules.distance_from_total(total, p) * unit
 
 
-def _merge(best: Neighbors, distances: Array, numbers: Array) -> Neighbors:
+def merge(best: Neighbors, distances: Array, numbers: Array) -> Neighbors:
     """Keep the first k in the order of `rules.is_nearer`, by two stable sorts."""
     xp = namespace(distances)
     distances = xp.concat([best.distances, distances], axis=1)
@@ -243,7 +245,8 @@ def _merge(best: Neighbors, distances: Array, numbers: Array) -> Neighbors:
     return Neighbors(*(xp.take_along_axis(part, order, axis=1) for part in (distances, numbers)))
 
 
-def _nothing_yet(queries: Array, k: int) -> Neighbors:
+def nothing_yet(queries: Array, k: int) -> Neighbors:
+    """Return lists that any row would enter."""
     xp, place, shape = namespace(queries), device(queries), (queries.shape[0], k)
     return Neighbors(
         xp.full(shape, math.inf, dtype=xp.float64, device=place),

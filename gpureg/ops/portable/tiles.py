@@ -2,19 +2,24 @@
 
 from sklearn import get_config
 
-from gpureg.ops.devices import backend_of
+from gpureg.ops.dispatch import dispatched
 from gpureg.typing import Array
 
 # A tile is alive in about a dozen float64 or int64 temporaries at its peak.
-_BYTES_PER_CELL = 96
-# Larger tiles than these only spill from a CPU's cache, or add nothing to a GPU's occupancy.
-_LARGEST_TILE = {"cpu": 1 << 20, "portable": 1 << 20, "cuda": 1 << 26}
+BYTES_PER_CELL = 96
+# Larger tiles only spill from a CPU's cache.
+_MOST_CELLS = 1 << 20
 
 
+@dispatched
 def tile_cells(like: Array) -> int:
-    """Return the cells in one tile, within scikit-learn's `working_memory` setting."""
-    cells = int(get_config()["working_memory"] * 2**20 / _BYTES_PER_CELL)
-    return max(1, min(cells, _LARGEST_TILE[backend_of(like)]))
+    """Return the cells in one tile, within `working_bytes` and what the device has free."""
+    return max(1, min(working_bytes() // BYTES_PER_CELL, _MOST_CELLS))
+
+
+def working_bytes() -> int:
+    """Return scikit-learn's `working_memory` setting."""
+    return int(get_config()["working_memory"] * 2**20)
 
 
 def spans(count: int, length: int) -> list[tuple[int, int]]:
