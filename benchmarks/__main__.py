@@ -1,18 +1,25 @@
-"""Time gpureg beside its peers (`speed`), or compare their errors on real tables (`accuracy`)."""
+"""Time gpureg beside its peers (`speed`), or compare their errors on real tables (`accuracy`).
+
+`python -m benchmarks gpu --help` describes the checks and timings on a GPU.
+"""
 
 import argparse
 import json
+import sys
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from benchmarks import accuracy, cases, report, speed
+from benchmarks import accuracy, cases, gpu, report, speed
 from benchmarks.contenders import MODULES
 
 HERE = Path(__file__).parent
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
+    arguments = sys.argv[1:] if arguments is None else list(arguments)
+    if arguments[:1] == ["gpu"]:
+        return gpu.main(arguments[1:])
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     add = parser.add_argument
     add("command", nargs="?", choices=["speed", "accuracy"], default="speed")
