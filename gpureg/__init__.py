@@ -6,12 +6,15 @@ from gpureg.estimators.gradient_boosting import GradientBoostingRegressor
 from gpureg.estimators.neighbors import KNeighborsRegressor, KNeighborsRegressorCV
 from gpureg.estimators.random_forest import RandomForestRegressor
 from gpureg.estimators.svr import SVR
+from gpureg.inputs.device_table import DeviceTable
+from gpureg.inputs.transfer import to_device
 from gpureg.trees.rounds import Round
 from gpureg.trees.view import Tree
 
 __all__ = [
     "SVR",
     "DecisionTreeRegressor",
+    "DeviceTable",
     "ExtraTreesRegressor",
     "GradientBoostingRegressor",
     "KNeighborsRegressor",
@@ -19,4 +22,5 @@ __all__ = [
     "RandomForestRegressor",
     "Round",
     "Tree",
+    "to_device",
 ]

@@ -1,6 +1,7 @@
 """What all the estimators share."""
 
 import functools
+import traceback
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
@@ -9,16 +10,38 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from gpureg.inputs.arrays import check_targets, check_weights
+from gpureg.inputs.containers import locate
 from gpureg.inputs.parameters import job_count
 from gpureg.metrics import r2_score
-from gpureg.ops.devices import current_device, map_arrays, to_numpy
+from gpureg.ops.devices import (
+    Resident,
+    current_device,
+    is_device_array,
+    map_arrays,
+    place_of,
+    to_numpy,
+)
 from gpureg.ops.threads import thread_limit
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 
 
-def _features(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    return args[0] if args else kwargs.get("X")
+def _run(method: Method, self: "Regressor", args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    X = args[0] if args else kwargs.get("X")
+    like = self._fitted_array() if X is None else locate(X)
+    try:
+        with thread_limit(job_count(self.n_jobs)), current_device(like):
+            return method(self, *args, **kwargs)
+    except MemoryError as error:
+        # A notebook keeps the last traceback, whose frames would keep the failed work's arrays.
+        traceback.clear_frames(error.__traceback__)
+        if is_device_array(like):
+            error.add_note(
+                f"{type(self).__name__}.{method.__name__} ran out of memory with X on "
+                f"{place_of(like)}. The estimator is as it was before the call. Free other arrays "
+                "on the device, pass fewer rows or float32, or pass NumPy arrays to use the CPU."
+            )
+        raise
 
 
 def fitting(fit: Method) -> Method:
@@ -28,8 +51,7 @@ def fitting(fit: Method) -> Method:
     def wrapper(self: "Regressor", *args: Any, **kwargs: Any) -> Any:
         before = dict(vars(self))
         try:
-            with thread_limit(job_count(self.n_jobs)), current_device(_features(args, kwargs)):
-                return fit(self, *args, **kwargs)
+            return _run(fit, self, args, kwargs)
         except BaseException:
             self.__dict__ = before
             raise
@@ -43,8 +65,7 @@ def predicting(method: Method) -> Method:
     @functools.wraps(method)
     def wrapper(self: "Regressor", *args: Any, **kwargs: Any) -> Any:
         self._require_fitted()
-        with thread_limit(job_count(self.n_jobs)), current_device(_features(args, kwargs)):
-            return method(self, *args, **kwargs)
+        return _run(method, self, args, kwargs)
 
     return cast(Method, wrapper)
 
@@ -62,13 +83,22 @@ class Regressor(RegressorMixin, BaseEstimator):
         """Keep a constructor's `locals()` as the parameters."""
         self.__dict__.update({name: value for name, value in arguments.items() if name != "self"})
 
+    def _fitted_array(self) -> Any:
+        """Return one of the model's arrays: a method that is given no X works beside them."""
+        arrays: list[Any] = []
+        for value in vars(self).values():
+            if isinstance(value, Resident):
+                map_arrays(arrays.append, value.arrays)
+        return arrays[0] if arrays else None
+
     def _require_fitted(self) -> None:
         if not self.__sklearn_is_fitted__():
             check_is_fitted(self)
 
     def _score(self, predicted: Any, y: Any, sample_weight: Any) -> float:
-        targets = check_targets(y, predicted, multi_output=True)
-        return r2_score(targets, predicted, check_weights(sample_weight, predicted))
+        with current_device(predicted):
+            targets = check_targets(y, predicted, multi_output=True)
+            return r2_score(targets, predicted, check_weights(sample_weight, predicted))
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "n_features_in_")

@@ -1,13 +1,14 @@
 """Checks of X, y and weights, which leave them on their device and never change the caller's."""
 
-import math
 import warnings
 from typing import Any
 
 import numpy as np
 from sklearn.exceptions import DataConversionWarning
 
-from gpureg.inputs.containers import Contents, describe, open_container, stack_floats, to_floats
+from gpureg.inputs.columns import to_floats
+from gpureg.inputs.containers import locate, open_container, stack_floats
+from gpureg.inputs.contents import Contents, describe
 from gpureg.inputs.names import open_features
 from gpureg.inputs.values import require_distinct_as_floats, require_finite
 from gpureg.ops.devices import contiguous, namespace, place_of, to_place_of
@@ -18,18 +19,16 @@ def check_features(estimator: Any, X: Any, *, reset: bool, allow_nan: bool = Fal
     """Return X as a row-major float32 or float64 matrix, and record or check its columns."""
     contents = open_features(estimator, X, reset=reset)
     for j, column in enumerate(contents.columns):
-        if column.is_all_null():
+        if (column.kind == "numbers" and column.codes is None) or column.is_all_null():
             continue
         if column.codes is not None:
             held = "text" if column.kind == "text" else "categories"
             remedy = (
                 "Encode it first, with sklearn.preprocessing.OneHotEncoder(sparse_output=False)"
             )
-        elif column.kind != "numbers":
+        else:
             held = column.kind
             remedy = "Turn it into numbers first, with sklearn.preprocessing.FunctionTransformer"
-        else:
-            continue
         raise ValueError(
             f"{describe('X', contents.names, j)} holds {held}, but {type(estimator).__name__} "
             f"needs numbers. {remedy} in a ColumnTransformer."
@@ -80,9 +79,11 @@ def check_weights(sample_weight: Any, X: Array) -> Array | None:
 def check_per_row(values: Any, X: Array, name: str) -> Array:
     """Return finite float64 values beside the checked X, with one entry for each of its rows."""
     # A plain list has no device of its own.
-    if not isinstance(values, list | tuple) and place_of(values) != place_of(X):
+    place = place_of(X if isinstance(values, list | tuple) else locate(values))
+    if place != place_of(X):
         raise ValueError(
-            f"X is on {place_of(X)} but {name} is on {place_of(values)}. Put both on one device."
+            f"X is on {place_of(X)} but {name} is on {place}. Put both on one device, with "
+            "gpureg.to_device."
         )
     contents = open_container(values, name)
     if contents.shape[:1] != X.shape[:1]:
@@ -105,6 +106,7 @@ def _as_floats(contents: Contents) -> Array:
         return to_floats(contents.array)
     if 0 in contents.shape:
         return np.empty(contents.shape)
-    nulls = np.broadcast_to(np.float32(np.nan), math.prod(contents.shape) // len(contents.columns))
-    columns = [nulls if each.is_all_null() else each.numbers() for each in contents.columns]
-    return stack_floats(columns).reshape(contents.shape)
+    columns = [
+        contents.nulls() if each.is_all_null() else each.numbers() for each in contents.columns
+    ]
+    return namespace(contents.like).reshape(stack_floats(columns), contents.shape)

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from gpureg.inputs.columns import Column, spread
-from gpureg.inputs.containers import Contents
+from gpureg.inputs.contents import Contents
 from gpureg.ops.devices import namespace, to_numpy, to_place_of
 from gpureg.typing import Array
 
@@ -70,7 +70,7 @@ def encode(column: Column, levels: Array) -> Array:
         positions = xp.searchsorted(known[: levels.size - 1], values)
         codes = xp.where(xp.take(known, positions) == values, xp.astype(positions, dtype), xp.nan)
     if column.missing is not None:
-        codes[column.missing] = np.nan
+        codes = xp.where(column.missing, xp.nan, codes)
     return codes if column.codes is None else spread(codes, column.codes)
 
 

@@ -1,6 +1,7 @@
 """Reads one column of any table library into NumPy arrays."""
 
 import datetime as dt
+from collections.abc import Callable
 from decimal import Decimal
 from numbers import Integral, Real
 from typing import Any, Literal, NamedTuple
@@ -8,6 +9,7 @@ from typing import Any, Literal, NamedTuple
 import narwhals.stable.v2 as nw
 import numpy as np
 
+from gpureg.ops.devices import namespace, to_numpy, to_place_of
 from gpureg.typing import Array
 
 # Each reads as the end of "the column holds ...".
@@ -16,14 +18,15 @@ Kind = Literal[
 ]
 
 _NULL_TYPES = {"NoneType", "NAType", "NaTType"}
-_TICKS_PER_SECOND = {"ms": 10**3, "us": 10**6, "ns": 10**9}
+_TICKS_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 
 
 class Column(NamedTuple):
     """A column's rows are `values`, or `values[codes]` if it is a text or category column.
 
     Dates, durations and times are seconds. A gap is a NaN value, a code of -1, or a True in
-    `missing`, which lets integers stay exact.
+    `missing`, which lets integers stay exact. Only the arrays with an entry for each row are ever
+    on a device.
     """
 
     kind: Kind
@@ -35,22 +38,63 @@ class Column(NamedTuple):
         """Return one number a row, with NaN for gaps."""
         values = self.values
         if self.missing is not None:
-            values = np.where(self.missing, np.float32(np.nan), values)
+            values = namespace(values).where(self.missing, np.nan, to_floats(values))
         return values if self.codes is None else spread(values, self.codes)
 
     def is_all_null(self) -> bool:
         """Tell whether no row has a value, in which case the dtype is an accident."""
         if self.codes is not None:
-            return bool(self.codes[0] < 0 and self.codes.max() < 0)
+            return bool(self.codes[0] < 0 and namespace(self.codes).max(self.codes) < 0)
+        xp, first = namespace(self.values), self.values[0]
         if self.missing is not None:
-            return bool(self.missing.all())
-        first = self.values[0]
-        return bool(first != first and np.isnan(self.values).all())
+            return bool(xp.all(self.missing))
+        return bool(first != first and xp.all(xp.isnan(self.values)))
+
+    def map_rows(self, function: Callable[[Array], Array]) -> "Column":
+        """Apply `function` to every array that has an entry for each row."""
+        if self.codes is not None:
+            return self._replace(codes=function(self.codes))
+        missing = None if self.missing is None else function(self.missing)
+        return self._replace(values=function(self.values), missing=missing)
+
+    def without_unused_levels(self) -> "Column":
+        """Drop the levels that no row has, as reading these rows afresh would."""
+        if self.codes is None:
+            return self
+        used = np.sort(to_numpy(namespace(self.codes).unique_values(self.codes)))
+        used = used[used >= 0]
+        if used.size == self.values.size:
+            return self
+        renumbered = np.full(self.values.size + 1, -1)
+        renumbered[used] = np.arange(used.size)
+        missing = None if self.missing is None else self.missing[used]
+        return Column(self.kind, self.values[used], missing, _look_up(renumbered, self.codes))
 
 
 def spread(per_level: Array, codes: Array) -> Array:
     """Return `per_level[codes]`, with NaN where the code is -1."""
-    return np.append(per_level, np.float32(np.nan)).take(codes)
+    return _look_up(np.append(per_level, np.float32(np.nan)), codes)
+
+
+def _look_up(table: Array, codes: Array) -> Array:
+    """Return `table[codes]` beside the codes. A code of -1 takes the last entry."""
+    return namespace(codes).take(to_place_of(table, codes), codes)
+
+
+def to_floats(array: Array, *, copy: bool = False) -> Array:
+    """Convert to float32 where the dtype guarantees that to be exact, and else to float64."""
+    if isinstance(array, np.ndarray):
+        return array.astype(float_dtype(array), copy=copy)
+    return namespace(array).astype(array, float_dtype(array), copy=copy)
+
+
+def float_dtype(array: Array) -> Any:
+    """Return the dtype that `to_floats` gives."""
+    xp = namespace(array)
+    if xp is np:
+        return np.float32 if array.itemsize <= (4 if array.dtype.kind == "f" else 2) else np.float64
+    narrow = array.dtype in (xp.float32, xp.bool, xp.int8, xp.uint8, xp.int16, xp.uint16)
+    return xp.float32 if narrow else xp.float64
 
 
 def read_column(series: Any, label: str) -> Column:
@@ -88,11 +132,11 @@ def _from_pandas(series: Any, label: str) -> Column:
         return _from_numpy(series.array.to_timestamp().to_numpy(), label)
     if dtype.name in ("category", "str", "string") or dtype.name.startswith("interval"):
         codes, levels = series.array.factorize()
-        return _coded(_from_numpy(np.asarray(levels), label), codes)
+        return coded(_from_numpy(np.asarray(levels), label), codes)
     values = series.to_numpy()
     if str in map(type, values[:100]):
         codes, levels = series.factorize()
-        return _coded(_from_numpy(np.asarray(levels), label), codes)
+        return coded(_from_numpy(np.asarray(levels), label), codes)
     return _from_numpy(values, label)
 
 
@@ -128,24 +172,24 @@ def _coded_by_polars(series: Any) -> Column:
 
 
 def _coded_by_arrow(chunks: Any, label: str) -> Column:
-    coded = chunks.dictionary_encode().combine_chunks()
+    encoded = chunks.dictionary_encode().combine_chunks()
     # A slice of a table keeps the whole table's dictionary.
-    used = coded.indices.dictionary_encode()
-    dictionary = coded.dictionary
+    used = encoded.indices.dictionary_encode()
+    dictionary = encoded.dictionary
     if str(dictionary.type) == "string_view":  # Arrow cannot take from views.
         dictionary = dictionary.cast("large_string")
     levels = nw.dependencies.get_pyarrow().chunked_array([dictionary.take(used.dictionary)])
     codes = used.indices.fill_null(-1).to_numpy()
     if str(levels.type) in ("string", "large_string"):
-        return _coded(_from_objects(levels.to_pylist(), label), codes)
-    return _coded(read_column(levels, label), codes)
+        return coded(_from_objects(levels.to_pylist(), label), codes)
+    return coded(read_column(levels, label), codes)
 
 
-def _coded(levels: Column, codes: Array) -> Column:
+def coded(levels: Column, codes: Array) -> Column:
     """Return the column whose rows are `levels[codes]`."""
     # Levels that repeat or are null were coded in turn.
     if levels.codes is not None and not np.array_equal(levels.codes, np.arange(levels.codes.size)):
-        codes = np.append(levels.codes, -1).take(codes)
+        codes = _look_up(np.append(levels.codes, -1), codes)
     return levels._replace(codes=codes)
 
 
@@ -221,8 +265,13 @@ def _seconds(values: Array) -> Array:
     unit = np.datetime_data(values.dtype)[0]
     unit = unit if unit in _TICKS_PER_SECOND else "s"
     ticks = values.astype(f"{values.dtype.kind}8[{unit}]", copy=False).view(np.int64)
-    per_second = _TICKS_PER_SECOND.get(unit, 1)
-    whole = ticks // per_second
-    seconds = whole + (ticks - whole * per_second) / per_second
+    seconds = ticks_to_seconds(ticks, unit)
     seconds[np.isnat(values)] = np.nan
     return seconds
+
+
+def ticks_to_seconds(ticks: Array, unit: str) -> Array:
+    """Convert int64 counts of "s", "ms", "us" or "ns" to float64 seconds."""
+    per_second = _TICKS_PER_SECOND[unit]
+    whole = ticks // per_second
+    return whole + (ticks - whole * per_second) / per_second

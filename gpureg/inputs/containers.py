@@ -1,35 +1,37 @@
 """Opens whatever holds the data, as either one numeric array or a list of columns."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import narwhals.stable.v2 as nw
 import numpy as np
 from scipy.sparse import issparse
 
-from gpureg.inputs.columns import Column, read_column
-from gpureg.ops.devices import is_device_array, namespace
+from gpureg.inputs.columns import float_dtype, read_column
+from gpureg.inputs.contents import Contents, describe
+from gpureg.inputs.cudf_columns import read_cudf_column
+from gpureg.inputs.device_table import DeviceTable
+from gpureg.ops.devices import contiguous, is_device_array, namespace
 from gpureg.typing import Array
 
 _CELLS_PER_BLOCK = 1 << 16
 
 
-class Contents(NamedTuple):
-    """What a container holds: `array` if it is numeric with one dtype, and else `columns`."""
-
-    shape: tuple[int, ...]
-    names: list[Any] | None = None
-    array: Array | None = None
-    columns: Sequence[Column] = ()
-
-
-def describe(argument: str, names: Sequence[Any] | None, index: int) -> str:
-    """Name a column for an error message."""
-    return f"Column {index if names is None else names[index]!r} of {argument}"
+def locate(data: Any) -> Any:
+    """Return what tells where `data` is: an array beside it if it is a table on a device."""
+    if type(data) is np.ndarray:
+        return data
+    if isinstance(data, DeviceTable):
+        return data._contents.like
+    if nw.dependencies.is_cudf_dataframe(data) or nw.dependencies.is_cudf_series(data):
+        return data.head(1).isna().to_cupy()
+    return data
 
 
 def open_container(data: Any, argument: str) -> Contents:
     """Read an array, a list, or a series or dataframe of any library."""
+    if isinstance(data, DeviceTable):
+        return data._contents
     if type(data) is np.ndarray or is_device_array(data):
         return _open_array(data, argument)
     if issparse(data):
@@ -47,6 +49,13 @@ def open_container(data: Any, argument: str) -> Contents:
         return _open_columns(data.shape, names, [series for _, series in data.items()], argument)
     if nw.dependencies.is_pandas_series(data):
         return Contents(data.shape, columns=[read_column(data, argument)])
+    if nw.dependencies.is_cudf_dataframe(data):
+        names = list(data.columns)
+        labels = [describe(argument, names, j) for j in range(len(names))]
+        columns = list(map(read_cudf_column, (data[name] for name in names), labels))
+        return Contents(data.shape, names, columns=columns)
+    if nw.dependencies.is_cudf_series(data):
+        return Contents(data.shape, columns=[read_cudf_column(data, argument)])
     if isinstance(data, np.ma.MaskedArray):
         if data.dtype.kind in "biuf":
             data = np.ma.filled(data.astype(np.result_type(data.dtype, np.float32)), np.nan)
@@ -100,18 +109,13 @@ def _open_columns(
     return Contents(shape, names, columns=columns)
 
 
-def to_floats(array: Array, *, copy: bool = False) -> Array:
-    """Convert to float32 where the dtype guarantees that to be exact, and else to float64."""
-    xp = namespace(array)
-    if xp is np:
-        return array.astype(_float_dtype(array), copy=copy)
-    narrow = array.dtype in (xp.float32, xp.bool, xp.int8, xp.uint8, xp.int16, xp.uint16)
-    return xp.astype(array, xp.float32 if narrow else xp.float64, copy=copy)
-
-
 def stack_floats(columns: Sequence[Array]) -> Array:
-    """Return NumPy columns as a row-major matrix, in float32 if that is exact for all of them."""
-    dtype = np.result_type(*{_float_dtype(column) for column in columns})
+    """Return columns as a row-major matrix, in float32 if that is exact for all of them."""
+    xp = namespace(columns[0])
+    dtype = xp.result_type(*{float_dtype(column) for column in columns})
+    if xp is not np:
+        columns = [xp.astype(column, dtype, copy=False) for column in columns]
+        return contiguous(xp.stack(columns, axis=1))
     matrix = np.empty((len(columns[0]), len(columns)), dtype)
     # Whole columns would drag every row through the cache once for each column.
     step = max(512, _CELLS_PER_BLOCK // len(columns))
@@ -119,7 +123,3 @@ def stack_floats(columns: Sequence[Array]) -> Array:
         rows = slice(start, start + step)
         matrix[rows] = np.array([column[rows] for column in columns], dtype).T
     return matrix
-
-
-def _float_dtype(array: Array) -> type:
-    return np.float32 if array.itemsize <= (4 if array.dtype.kind == "f" else 2) else np.float64

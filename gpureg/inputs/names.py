@@ -1,12 +1,15 @@
 """Records the columns of X at fit time, and holds later calls to them."""
 
+import warnings
 from collections import Counter
 from typing import Any
 
 import numpy as np
 from sklearn.utils.validation import validate_data
 
-from gpureg.inputs.containers import Contents, open_container
+from gpureg.inputs.containers import open_container
+from gpureg.inputs.contents import Contents
+from gpureg.inputs.device_table import DeviceTable
 
 
 def open_features(estimator: Any, X: Any, *, reset: bool) -> Contents:
@@ -48,6 +51,16 @@ def _report_difference(estimator: Any, X: Any, names: list[Any] | None, count: i
         moved = [(j, a, b) for j, (a, b) in enumerate(zip(names, fitted, strict=False)) if a != b]
         detail = "".join(f"Column {j} is {a!r}, but was {b!r} in fit.\n" for j, a, b in moved[:5])
     comparable = _are_strings(names) and len(set(names or ())) == count
+    if comparable and isinstance(X, DeviceTable):  # scikit-learn cannot see its names.
+        if _are_strings(fitted):
+            raise ValueError(
+                "The feature names should match those that were passed during fit. X has "
+                f"{count} columns, and had {len(fitted)}.\n{detail}"
+            )
+        model = type(estimator).__name__
+        message = f"X has feature names, but {model} was fitted without feature names"
+        warnings.warn(message, stacklevel=2)
+        comparable = False
     try:
         stand_in = X if comparable else np.empty((0, count))
         validate_data(estimator, stand_in, reset=False, skip_check_array=True)

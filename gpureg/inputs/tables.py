@@ -5,11 +5,12 @@ from typing import Any
 import numpy as np
 
 from gpureg.inputs.categories import categorical_mask, encode, levels_of
-from gpureg.inputs.columns import Column
-from gpureg.inputs.containers import Contents, describe, stack_floats, to_floats
+from gpureg.inputs.columns import Column, to_floats
+from gpureg.inputs.containers import stack_floats
+from gpureg.inputs.contents import Contents, describe
 from gpureg.inputs.names import open_features
 from gpureg.inputs.values import require_distinct_as_floats, require_finite
-from gpureg.ops.devices import contiguous, namespace
+from gpureg.ops.devices import contiguous, namespace, to_numpy
 from gpureg.typing import Array
 
 
@@ -57,7 +58,7 @@ def _record(estimator: Any, contents: Contents) -> None:
             special[j] = column.kind
     if contents.array is not None and contents.names is not None:
         # pandas types an empty column as float, whatever it will hold later.
-        for j in np.flatnonzero(np.isnan(contents.array[0])).tolist():
+        for j in np.flatnonzero(np.isnan(to_numpy(contents.array[0, :]))).tolist():
             if _column(contents, j).is_all_null():
                 special[j] = "only nulls"
     estimator.is_categorical_ = categorical
@@ -77,26 +78,19 @@ def _convert(estimator: Any, contents: Contents, j: int) -> Array:
     kind, levels = estimator._special_columns.get(j, "numbers"), estimator.categories_[j]
     if column.kind != kind and not (kind == "only nulls" and column.kind == "numbers"):
         # A column of nulls has no kind to disagree with, and the model never splits on one.
-        if kind != "only nulls" and not _is_all_null(column):
+        if kind != "only nulls" and not column.is_all_null():
             raise ValueError(
                 f"{describe('X', contents.names, j)} holds {column.kind}, but held {kind} in fit. "
                 "Convert it to the dtype that it had then."
             )
-        return _nulls(contents)
+        return contents.nulls()
     if levels is None:
         return column.numbers()
-    if contents.array is None and column.values.dtype.kind == "f" and np.isinf(column.values).any():
+    if contents.array is None and column.kind != "text" and _has_infinity(column.values):
         return column.numbers()  # Left for require_finite to report.
     return encode(column, levels)
 
 
-def _is_all_null(column: Column) -> bool:
-    xp = namespace(column.values)
-    return column.is_all_null() if xp is np else not xp.any(column.values == column.values)
-
-
-def _nulls(contents: Contents) -> Array:
-    if contents.array is None:
-        return np.full(contents.shape[0], np.nan, np.float32)
-    xp = namespace(contents.array)
-    return xp.full_like(contents.array[:, 0], xp.nan, dtype=xp.float32)
+def _has_infinity(values: Array) -> bool:
+    xp = namespace(values)
+    return xp.isdtype(values.dtype, "real floating") and bool(xp.any(xp.isinf(values)))

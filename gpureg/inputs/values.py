@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from gpureg.inputs.containers import Contents, describe
+from gpureg.inputs.contents import Contents, describe
 from gpureg.ops.devices import namespace
 from gpureg.typing import Array
 

@@ -10,6 +10,8 @@ from tests.cuda.activity import note_call, note_download, note_upload, note_wait
 from tests.cuda.emulator import POISON
 
 SCALARS = (bool, int, float, complex, np.bool_, np.number)
+# CuPy uploads a NumPy index. scikit-learn relies on that, and gpureg must not.
+ACCEPTS_HOST_INDICES = False
 
 
 class Device(contextlib.nullcontext):
@@ -70,6 +72,8 @@ def _unwrap_index(key):
     parts = key if isinstance(key, tuple) else (key,)
     if any(isinstance(part, list) for part in parts):
         raise TypeError("A list as an index is a hidden copy to the device.")
+    if ACCEPTS_HOST_INDICES:
+        parts = [upload(part) if isinstance(part, np.ndarray) else part for part in parts]
     parts = unwrap(tuple(parts))
     kinds = [part.dtype.kind for part in parts if isinstance(part, np.ndarray)]
     if kinds.count("b") > 1:

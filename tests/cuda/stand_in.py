@@ -104,6 +104,19 @@ def _asarray(*args, **kwargs):
     return upload(memory.astype(memory.dtype.newbyteorder("="), copy=False))
 
 
+def _argsort(values, **options):
+    """CuPy sorts a vector of floats by their bits, so a NaN with the sign bit set comes first."""
+    order = host.argsort(values, **options)
+    if values.ndim == 1 and values.dtype.kind == "f":
+        is_first = (np.isnan(values) & np.signbit(values))[order]
+        order = np.concatenate([order[is_first], order[~is_first]])
+    return order
+
+
+def _sort(values, *, axis=-1, **options):
+    return np.take_along_axis(values, _argsort(values, axis=axis, **options), axis)
+
+
 def _scatter(ufunc):
     def at(target, index, values):
         if target.dtype.name not in _SCATTER_DTYPES:
@@ -146,6 +159,17 @@ _STANDARD = set(array_api_strict.__all__) - {"fft", "from_dlpack"}
 xp = _namespace("emulated_cupy", _STANDARD | EXTRAS, real, host)
 xp.linalg = _namespace("emulated_cupy.linalg", ["vector_norm"], real.linalg, host.linalg)
 xp.asarray = _asarray
+xp.argsort, xp.sort = (
+    _on_device("argsort", real.argsort, _argsort),
+    _on_device("sort", real.sort, _sort),
+)
+_take = xp.take
+# CuPy's function only calls the method, so it serves any object that has one.
+xp.take = lambda a, indices, axis=None: (
+    _take(a, indices, axis=axis)
+    if isinstance(a, DeviceArray | np.ndarray)
+    else a.take(indices, axis, None)
+)
 xp.add.at, xp.maximum.at = _scatter(np.add), _scatter(np.maximum)
 xp.get_default_memory_pool = lambda: _POOL
 xp.__array_namespace_info__ = _Info

@@ -1,7 +1,6 @@
 """The public names, what importing loads, and the layers."""
 
 import ast
-import inspect
 import subprocess
 import sys
 from pathlib import Path
@@ -33,9 +32,9 @@ def imports(part):
 
 def test_the_public_names():
     models = ["DecisionTree", "RandomForest", "ExtraTrees", "GradientBoosting", "KNeighbors"]
-    others = {"KNeighborsRegressorCV", "SVR", "Round", "Tree"}
+    others = {"KNeighborsRegressorCV", "SVR", "Round", "Tree", "DeviceTable", "to_device"}
     assert set(gpureg.__all__) == {f"{name}Regressor" for name in models} | others
-    assert all(inspect.isclass(getattr(gpureg, name)) for name in gpureg.__all__)
+    assert all(callable(getattr(gpureg, name)) for name in gpureg.__all__)
 
 
 def test_importing_loads_neither_cupy_nor_numba():
