@@ -4,22 +4,26 @@ import math
 from dataclasses import dataclass
 
 from gpureg.ops.devices import namespace
-from gpureg.ops.portable.budget import budget
+from gpureg.ops.portable.budget import avoids_waits, budget
 from gpureg.ops.portable.candidates import no_splits, unsplit_score
 from gpureg.ops.portable.histograms import Inherited, build_histograms
 from gpureg.ops.portable.nodes import branch, measure
 from gpureg.ops.portable.partition import partition
 from gpureg.ops.portable.sampling import draw_features
-from gpureg.ops.portable.scatter import arange, put
-from gpureg.ops.portable.search import search_histograms, search_rows
+from gpureg.ops.portable.scatter import arange, list_marked, put
+from gpureg.ops.portable.search import (
+    narrow,
+    search_few_rows,
+    search_histograms,
+    search_many_rows,
+    search_rows,
+)
 from gpureg.ops.structures import Nodes, Problem, Search, Splits
+from gpureg.trees.census import SMALL_NODE_ROWS, Census, count_children, count_roots
 from gpureg.trees.features import Features
 from gpureg.trees.levels import Level, level_of
 from gpureg.trees.pruning import LeafQuota, keep_best_first, keep_worthwhile
 from gpureg.typing import Array
-
-SMALL_NODE_ROWS = 128
-"""Up to here a node is searched exactly: sorting its rows costs less than scanning every bin."""
 
 
 @dataclass(frozen=True)
@@ -57,6 +61,7 @@ class _Grower:
     ) -> None:
         self.features, self.problem, self.growth = features, problem, growth
         self.pool, self.rows, self.xp = pool, rows, namespace(rows)
+        self.draws = growth.n_drawn < pool.shape[0]
         self.histogram_bytes = budget(rows).histogram_bytes
         # The histograms of a whole level, kept where the next level can subtract from them.
         self.histograms: Array | None = None
@@ -70,17 +75,24 @@ class _Grower:
         rescale = not problem.newton or bool(xp.any(2 * faint > nodes.tally))
         quota = None if growth.max_leaves is None else LeafQuota(growth.max_leaves, nodes.tree)
         max_depth = min(growth.max_depth or math.inf, (growth.max_leaves or math.inf) - 1)
+        # Bins alone need no census, and a quota reads each level's splits in any case.
+        looks_ahead = avoids_waits(self.rows) and not growth.bins_only and quota is None
+        census = count_roots(nodes.tally) if looks_ahead else None
         levels: list[Level] = []
         while True:
             splits = no_splits(self.rows, nodes.start.shape[0], problem)
             is_open = nodes.varies & (nodes.stop - nodes.start >= growth.min_rows_to_split)
-            if len(levels) < max_depth:
-                splits = self._search(nodes, is_open, splits)
-            is_split = is_open & (splits.feature >= 0) & (splits.gain >= growth.min_gain)
-            if quota is not None:
-                is_split = quota.admit(is_split, nodes.tree, splits.gain)
+            if len(levels) < max_depth and census is not None:
+                splits, parents, census = self._search_with_one_wait(nodes, is_open, splits, census)
+                is_split = self._is_split(is_open, splits)
+            else:
+                if len(levels) < max_depth:
+                    splits = self._search(nodes, is_open, splits)
+                is_split = self._is_split(is_open, splits)
+                if quota is not None:
+                    is_split = quota.admit(is_split, nodes.tree, splits.gain)
+                parents = xp.nonzero(is_split)[0]
             levels.append(level_of(is_split, nodes, splits))
-            parents = xp.nonzero(is_split)[0]
             if parents.shape[0] == 0:
                 return levels, self.rows
             nodes = branch(parents, self._partition(parents, nodes, splits), nodes, splits, problem)
@@ -90,20 +102,23 @@ class _Grower:
             elif self.histograms is not None:
                 self.inherited = Inherited(self.histograms, parents)
 
+    def _is_split(self, is_open: Array, splits: Splits) -> Array:
+        return is_open & (splits.feature >= 0) & (splits.gain >= self.growth.min_gain)
+
     def _search(self, nodes: Nodes, is_open: Array, splits: Splits) -> Splits:
         """Try the drawn features and, where none of them can split, a random one that can."""
         growth, has_bins = self.growth, self.features.bins is not None
-        attempts = (False, True) if growth.n_drawn < self.pool.shape[0] else (False,)
+        attempts = (False, True) if self.draws else (False,)
         for any_feature in attempts:
             if any_feature:
                 if self.problem.limits.has_categories:
-                    splits = _drop_chance_sets(nodes, splits, self.problem)
+                    splits = _drop_chance_sets(nodes, is_open, splits, self.problem)
                 is_open = is_open & (splits.feature < 0)
                 if not self.xp.any(is_open):
                     break
             if has_bins:
-                wanted = is_open if growth.bins_only else is_open & (nodes.tally > SMALL_NODE_ROWS)
-                splits = self._search_histograms(nodes, wanted, any_feature, splits)
+                search = self._plan(nodes, self._binned(nodes, is_open), any_feature)
+                splits = self._search_histograms(nodes, search, splits)
             if not growth.bins_only:
                 # This also parts the rows of a large node that share all their bins.
                 which = self.xp.nonzero(is_open & (splits.feature < 0) if has_bins else is_open)[0]
@@ -113,23 +128,79 @@ class _Grower:
                     splits = search_rows(X, self.rows, nodes, search, problem, splits)
         return splits
 
-    def _search_histograms(
-        self, nodes: Nodes, wanted: Array, any_feature: bool, splits: Splits
-    ) -> Splits:
-        xp, problem, (_, _, bins, codes) = self.xp, self.problem, self.features
+    def _search_with_one_wait(
+        self, nodes: Nodes, is_open: Array, splits: Splits, census: Census
+    ) -> tuple[Splits, Array, Census]:
+        """Find what `_search` finds, and also return the parents and their children's census.
+
+        Large nodes are listed by their known number, closed ones too, and small ones are masked.
+        Only a large node that its first search cannot split costs further waits.
+        """
+        xp, problem, X = self.xp, self.problem, self.features.X
+        size, is_large = is_open.shape[0], nodes.tally > SMALL_NODE_ROWS
+        every = self._plan(nodes, arange(size, X), any_feature=False)
+
+        def search_small(search: Search, splits: Splits) -> Splits:
+            which = xp.where(is_open & ~is_large & (splits.feature < 0), search.which, -1)
+            return search_few_rows(
+                X, self.rows, nodes, search._replace(which=which), problem, splits
+            )
+
+        if census.n_large:
+            large = narrow(every, list_marked(is_large, census.n_large))
+            if self.features.bins is not None:
+                splits = self._search_histograms(nodes, large, splits)
+            elif problem.copies.shape[0] and problem.packing.tally_copies:
+                # The census has counted copies, not rows.
+                splits = search_rows(X, self.rows, nodes, large, problem, splits)
+            else:
+                n_rows = census.large_tally
+                splits = search_many_rows(X, self.rows, nodes, large, problem, splits, n_rows)
+        if census.n_large < size:
+            splits = search_small(every, splits)
+        if self.draws and problem.limits.has_categories:
+            splits = _drop_chance_sets(nodes, is_open, splits, problem)
+        if self.draws and census.n_large < size:
+            splits = search_small(self._plan(nodes, every.which, any_feature=True), splits)
+
+        can_retry = self.draws or self.features.bins is not None
+        is_pending = is_open & is_large & (splits.feature < 0) & can_retry
+        while True:
+            is_split = self._is_split(is_open, splits)
+            if counted := count_children(is_split, is_pending, splits, problem.packing):
+                return splits, *counted
+            splits, is_pending = self._search(nodes, is_pending, splits), xp.zeros_like(is_pending)
+
+    def _binned(self, nodes: Nodes, is_open: Array) -> Array:
+        """List the nodes whose histograms are searched."""
+        if not self.growth.bins_only:
+            return self.xp.nonzero(is_open & (nodes.tally > SMALL_NODE_ROWS))[0]
+        if self._keeps_histograms(is_open.shape[0]):
+            return arange(is_open.shape[0], is_open)
+        return self.xp.nonzero(is_open)[0]
+
+    def _keeps_histograms(self, n_nodes: int) -> bool:
+        """Tell whether a level is searched whole, so that the next can subtract from it."""
+        fits = n_nodes <= self._histograms_at_once(self.pool.shape[0])
+        return self.growth.bins_only and not self.draws and fits
+
+    def _histograms_at_once(self, width: int) -> int:
+        assert self.features.bins is not None
+        cells = self.problem.packing.n_words * width * self.features.bins.high.shape[1]
+        return max(1, self.histogram_bytes // (8 * cells))
+
+    def _search_histograms(self, nodes: Nodes, whole: Search, splits: Splits) -> Splits:
+        problem, (_, _, bins, codes) = self.problem, self.features
         assert bins is not None
         assert codes is not None
-        size, n_codes = wanted.shape[0], bins.high.shape[1]
-        width = self.pool.shape[0] if any_feature else self.growth.n_drawn
-        step = max(1, self.histogram_bytes // (8 * problem.packing.n_words * width * n_codes))
-        whole_level = self.growth.bins_only and self.growth.n_drawn == self.pool.shape[0]
-        whole_level = whole_level and size <= step
-        which = arange(size, wanted) if whole_level else xp.nonzero(wanted)[0]
+        (size,), n_codes = whole.which.shape, bins.high.shape[1]
+        step = self._histograms_at_once(whole.features.shape[1])
+        whole_level = self._keeps_histograms(nodes.tally.shape[0])
         self.histograms = None
-        for first in range(0, which.shape[0], step):
-            search = self._plan(
-                nodes, which[first : min(first + step, which.shape[0])], any_feature
-            )
+        for first in range(0, size, step):
+            search = whole
+            if size > step:
+                search = narrow(whole, arange(min(step, size - first), self.rows) + first)
             inherited = self.inherited if whole_level else None
             histograms = build_histograms(
                 codes.by_row, self.rows, nodes, search, problem, n_codes, inherited
@@ -141,7 +212,7 @@ class _Grower:
 
     def _plan(self, nodes: Nodes, which: Array, any_feature: bool) -> Search:
         features = self.pool[None, :]
-        if not any_feature and self.growth.n_drawn < self.pool.shape[0]:
+        if self.draws and not any_feature and which.shape[0]:
             features = draw_features(self.xp.take(nodes.key, which), self.pool, self.growth.n_drawn)
         return Search(which, features, self.growth.random_cuts, any_feature)
 
@@ -156,16 +227,17 @@ class _Grower:
         return middle
 
 
-def _drop_chance_sets(nodes: Nodes, splits: Splits, problem: Problem) -> Splits:
+def _drop_chance_sets(nodes: Nodes, among: Array, splits: Splits, problem: Problem) -> Splits:
     """Withdraw each set of categories that gains less than chance would.
 
     It won only for want of a rival among the drawn features, and would use up the node's rows.
     """
     xp = namespace(splits.feature)
     by_set = xp.take(problem.traits.categorical, xp.maximum(splits.feature, 0))
-    suspects = xp.nonzero(by_set & (splits.feature >= 0))[0]
+    by_set = by_set & among & (splits.feature >= 0)
+    suspects = arange(by_set.shape[0], by_set) if avoids_waits(by_set) else xp.nonzero(by_set)[0]
     some = Nodes._make(xp.take(field, suspects, axis=0) for field in nodes)
     unsplit = unsplit_score(xp.take(splits.total, suspects, axis=0), some, problem)
-    dropped = suspects[xp.take(splits.merit, suspects) < unsplit - xp.abs(unsplit) * 2.0**-40]
-    nothing = xp.full_like(dropped, -1, dtype=xp.int32)
-    return splits._replace(feature=put(splits.feature, dropped, nothing))
+    is_chance = xp.take(splits.merit, suspects) < unsplit - xp.abs(unsplit) * 2.0**-40
+    kept = xp.where(is_chance & xp.take(by_set, suspects), -1, xp.take(splits.feature, suspects))
+    return splits._replace(feature=put(splits.feature, suspects, kept))

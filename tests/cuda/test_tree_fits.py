@@ -10,6 +10,7 @@ from gpureg import (
     RandomForestRegressor,
 )
 from gpureg.ops.devices import to_numpy
+from gpureg.trees import grower
 from tests.cuda.activity import record
 from tests.cuda.workloads import N_ROWS, TREE_WORKLOADS, table
 
@@ -29,17 +30,19 @@ def test_no_rows_cross_to_the_host(emulated, name):
 
 
 @pytest.mark.parametrize(
-    ("model", "parameters", "waits"),
+    ("model", "parameters"),
     [
-        (GradientBoostingRegressor, {"n_estimators": 1}, 1),
-        (DecisionTreeRegressor, {}, 3),
-        (ExtraTreesRegressor, {"n_estimators": 3}, 4),
-        (RandomForestRegressor, {"n_estimators": 3}, 5),
+        (GradientBoostingRegressor, {"n_estimators": 1}),
+        (DecisionTreeRegressor, {}),
+        (ExtraTreesRegressor, {"n_estimators": 3}),
+        (RandomForestRegressor, {"n_estimators": 3}),
+        (RandomForestRegressor, {"n_estimators": 3, "categorical_features": [0]}),
+        (ExtraTreesRegressor, {"n_estimators": 3, "categorical_features": [0], "max_features": 3}),
     ],
 )
-def test_a_level_costs_few_launches_and_waits(emulated, model, parameters, waits):
-    # Continuous features, so that no node needs a second search.
+def test_a_level_costs_few_launches_and_waits(emulated, model, parameters):
     X = np.random.default_rng(0).normal(size=(1000, 6))
+    X[:, 0] = np.round(X[:, 0])
     X, y = emulated.asarray(X), emulated.asarray(X.sum(axis=1))
     costs = []
     for depth in range(1, 7):
@@ -48,7 +51,23 @@ def test_a_level_costs_few_launches_and_waits(emulated, model, parameters, waits
         costs.append((activity.launches.total(), activity.waits.total()))
     most_launches, most_waits = np.diff(costs, axis=0).max(axis=0)
     assert most_launches <= 12
-    assert most_waits <= waits
+    assert most_waits <= 1
+
+
+@pytest.mark.parametrize("parameters", [{}, {"max_bins": None}, {"max_bins": 2}])
+@pytest.mark.parametrize("model", [DecisionTreeRegressor, RandomForestRegressor])
+def test_nodes_that_need_a_second_search_get_it(xp, model, parameters, monkeypatch):
+    # A drawn feature is often constant or an idle category, in large nodes and small ones.
+    rng = np.random.default_rng(0)
+    X = np.c_[np.zeros(700), rng.integers(0, 6, 700), rng.integers(0, 40, 700), np.ones(700)]
+    y = np.sin(X[:, 2] / 5) + rng.normal(size=700) / 9
+    trees = {"n_estimators": 3} if model is RandomForestRegressor else {}
+    model = model(max_depth=5, max_features=1, categorical_features=[1], random_state=0, **trees)
+    expected = model.set_params(**parameters).fit(X, y).predict(X)
+    monkeypatch.setattr(grower, "avoids_waits", lambda like: True)
+    with np.errstate(invalid="ignore"):
+        found = model.fit(xp.asarray(X), xp.asarray(y)).predict(X)
+    np.testing.assert_array_equal(found, expected)
 
 
 def test_predicting_takes_one_launch(emulated):

@@ -25,3 +25,7 @@ def budget(like: Array) -> Budget:
         histogram_bytes=min(2**32, free // 16),
         entries=min(2**27, free // _BYTES_PER_ENTRY),
     )
+
+
+def avoids_waits(like: Array) -> bool:
+    return True

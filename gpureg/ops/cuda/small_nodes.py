@@ -154,6 +154,8 @@ def _search_small_nodes(contest: Contest, bench: _Bench, sums: Array, splits: Sp
     thread, warp = grid_index(), warp_index()
     for slot in range(warp, len(contest.search.which), grid_stride() >> 5):
         node = contest.search.which[slot]
+        if node < 0:
+            continue
         start = contest.nodes.start[node]
         size = contest.nodes.stop[node] - start
         if size > MAX_SMALL_ROWS:

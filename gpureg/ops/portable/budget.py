@@ -22,6 +22,12 @@ def budget(like: Array) -> Budget:
 
 
 @dispatched
+def avoids_waits(like: Array) -> bool:
+    """Tell whether some idle work costs this device less than making the host wait for a count."""
+    return False
+
+
+@dispatched
 def map_tasks(
     like: Array, function: Callable[[Task], Result], tasks: Sequence[Task]
 ) -> list[Result]:

@@ -43,6 +43,13 @@ def arange(size: int, like: Array, dtype: object = None) -> Array:
     return xp.arange(size, dtype=xp.int64 if dtype is None else dtype, device=device(like))
 
 
+def list_marked(mask: Array, count: int) -> Array:
+    """Return where `mask` is set. Unlike `nonzero` it is told how often, and so needs no wait."""
+    xp = namespace(mask)
+    reached = xp.cumulative_sum(xp.astype(mask, xp.int64))
+    return xp.searchsorted(reached, arange(count, mask), side="right")
+
+
 def range_sums(values: Array, start: Array, stop: Array) -> Array:
     """Sum `values[start[i]:stop[i]]` for each i. Exact for int64, even if the total wraps."""
     xp = namespace(values)

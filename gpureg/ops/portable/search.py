@@ -24,7 +24,7 @@ from gpureg.typing import Array
 def search_histograms(
     histograms: Array, bins: Bins, nodes: Nodes, search: Search, problem: Problem, splits: Splits
 ) -> Splits:
-    """Return `splits` with the best cut between bins for each searched node. It may be overwritten."""
+    """Return `splits`, which may be overwritten, with the searched nodes' best cuts of bins."""
     xp = namespace(histograms)
     n_codes = histograms.shape[3]
     words = xp.reshape(
@@ -69,6 +69,39 @@ def search_rows(
             cells = _cells(run, value, row_words, nodes, part, problem)
             splits = offer_cells(cells, totals, nodes, part, problem, splits)
     return splits
+
+
+@dispatched
+def search_few_rows(
+    X: Array, rows: Array, nodes: Nodes, search: Search, problem: Problem, splits: Splits
+) -> Splits:
+    """Do `search_rows` on nodes of at most 256 rows, skipping each -1 in `search.which`."""
+    slots = namespace(X).nonzero(search.which >= 0)[0]
+    if slots.shape[0] == 0:
+        return splits
+    return search_rows(X, rows, nodes, narrow(search, slots), problem, splits)
+
+
+@dispatched
+def search_many_rows(
+    X: Array,
+    rows: Array,
+    nodes: Nodes,
+    search: Search,
+    problem: Problem,
+    splits: Splits,
+    n_rows: int,
+) -> Splits:
+    """Do `search_rows` on large nodes, which are known to have `n_rows` in all."""
+    return search_rows(X, rows, nodes, search, problem, splits)
+
+
+def narrow(search: Search, slots: Array) -> Search:
+    """Keep some of the searched nodes, with their features."""
+    xp, features = namespace(slots), search.features
+    if features.shape[0] > 1:
+        features = xp.take(features, slots, axis=0)
+    return search._replace(which=xp.take(search.which, slots), features=features)
 
 
 def _cells(
