@@ -28,7 +28,8 @@ def table(n_rows, *, mixed):
     if not mixed:
         return X.astype(np.float32), y, None
     targets = np.stack([y, X[:, 0] + X[:, 2]], axis=1)
-    X[rng.random(X.shape) < 0.1] = np.nan
+    X[rng.random(X.shape) < 0.05] = np.nan
+    X[rng.random(X.shape) < 0.05] = -np.nan  # What 0 / 0 gives, and CuPy sorts first.
     return X, targets, rng.uniform(0.5, 2, n_rows)
 
 

@@ -3,6 +3,7 @@
 import numpy as np
 
 from gpureg.ops.cuda.compiler import blocks_for, grid_index, kernel, launch_threads
+from gpureg.ops.cuda.sorting import with_nan_last
 from gpureg.ops.devices import contiguous, namespace
 from gpureg.ops.portable.binning import Codes
 from gpureg.ops.structures import Bins
@@ -10,6 +11,10 @@ from gpureg.typing import Array
 
 # A thread reads a whole 32-byte sector of float32, while its warp searches one feature's bins.
 _FEATURES_PER_THREAD = 8
+
+
+def feature_columns(X: Array, first: int, last: int) -> Array:
+    return with_nan_last(contiguous(X[:, first:last].T))
 
 
 def code_features(X: Array, bins: Bins, with_columns: bool) -> Codes:

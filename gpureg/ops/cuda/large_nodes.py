@@ -22,6 +22,7 @@ from gpureg.ops.cuda.candidates import (
 from gpureg.ops.cuda.compiler import grid_index, inline, kernel, launch_threads
 from gpureg.ops.cuda.extremes import propose
 from gpureg.ops.cuda.pieces import Pieces, cut_nodes, cut_ranges, first_above, locate
+from gpureg.ops.cuda.sorting import with_nan_last
 from gpureg.ops.cuda.warps import LANES, lane_index, launch_warps, warp_index
 from gpureg.ops.cuda.words import feature_at, word_of
 from gpureg.ops.devices import contiguous, namespace
@@ -146,7 +147,7 @@ def _search_sorted(sample: Sample, splits: Splits) -> Splits:
     runs, words = xp.empty_like(values, dtype=xp.int32), xp.empty((n_words, n_rows), dtype=xp.int64)
     launch_threads(_list_rows, n_rows, sample, stop, values, runs, words)
 
-    order = sort_order(runs, values)
+    order = sort_order(runs, with_nan_last(values))
     # One flat sum is the fastest kind, and differences of it are exact even if it wraps.
     running = xp.cumulative_sum(xp.reshape(xp.take(words, order % n_rows, axis=1), (-1,)))
     pieces = cut_ranges(stop - sizes, stop, n_rows)
