@@ -47,7 +47,9 @@ def thread_limit(n_jobs: int | None) -> Iterator[None]:
 
 def thread_count(steps: float = float("inf")) -> int:
     """Return how many threads to use for work of about `steps` simple loop steps."""
-    return int(max(1, min(_limit.get() or _core_count(), steps / STEPS_PER_THREAD)))
+    if steps < 2 * STEPS_PER_THREAD:
+        return 1
+    return int(min(_limit.get() or _core_count(), steps / STEPS_PER_THREAD))
 
 
 def even_ranges(size: int, parts: int) -> list[tuple[int, int]]:
@@ -65,6 +67,8 @@ def parallel_map(function: Callable[[Task], Result], tasks: Sequence[Task]) -> l
     outer = _abandoned.get()
     if outer is not None and outer.is_set():
         raise CancelledError
+    if len(tasks) == 1:
+        return [function(tasks[0])]
     allowed = thread_count()
     workers = min(allowed, len(tasks))
     if workers <= 1:

@@ -51,12 +51,14 @@ def flatten(nodes: Level, n_trees: int, categorical: Array) -> Trees:
         nodes = Level._make(xp.take(field, order, axis=0) for field in nodes)
     is_split, own = nodes.is_split, arange(size, nodes.tree, xp.int32)
     offsets = to_int(xp.searchsorted(nodes.tree, arange(n_trees + 1, own, xp.int32)))
-    left = 2 * xp.cumulative_sum(xp.astype(is_split, xp.int32), dtype=xp.int32) - 1
+    one_if_split = xp.astype(is_split, xp.int32)
+    left = 2 * xp.cumulative_sum(one_if_split, dtype=xp.int32) - 1
     if n_trees > 1:
         # A tree has one node more than twice its splits.
         root = xp.astype(xp.take(offsets, nodes.tree), xp.int32)
         left, own = left - (root - nodes.tree), own - root
-    feature = xp.where(is_split, nodes.feature, 0)
+    # Products, since `where` branches on each element of a NumPy array.
+    feature = nodes.feature * one_if_split
     level_set, left_levels = feature[:0], nodes.left_levels[:0, :]
     if nodes.left_levels.shape[1]:
         by_set = is_split & xp.take(categorical, feature)
@@ -67,12 +69,12 @@ def flatten(nodes: Level, n_trees: int, categorical: Array) -> Trees:
         offsets=offsets,
         feature=feature,
         threshold=xp.where(is_split, nodes.threshold, xp.inf),
-        left=xp.where(is_split, left, own),
+        left=own + (left - own) * one_if_split,
         missing_left=nodes.missing_left | ~is_split,
         level_set=level_set,
         left_levels=left_levels,
         value=nodes.value,
-        gain=xp.where(is_split, nodes.gain, 0.0),
+        gain=nodes.gain * xp.astype(is_split, xp.float64),
         impurity=nodes.impurity,
         weight=nodes.weight,
         count=xp.astype(nodes.stop - nodes.start, xp.int32),

@@ -3,7 +3,7 @@
 import numpy as np
 
 from gpureg.ops.cpu.compiler import inline, kernel
-from gpureg.ops.cpu.intrinsics import advance, pointer, prefetch
+from gpureg.ops.cpu.intrinsics import add_pair, advance, pointer, prefetch
 from gpureg.ops.cpu.pieces import piece, run_parts, run_shared
 from gpureg.ops.cpu.words import AHEAD, load_words
 from gpureg.ops.portable.histograms import Inherited
@@ -15,6 +15,11 @@ from gpureg.typing import Array
 _CHUNK_ROWS = 4096
 _BLOCK = 16
 _BYTE_CODES = 256
+# From here, two words a row are worth summing side by side and parting afterwards.
+_PAIRED_ROWS = 512
+
+# The stride of the codes, the rows, pointers to their first and second words, and how many to add.
+_Source = tuple[int, Array, Array, Array, int]
 
 
 def build_histograms(
@@ -33,9 +38,10 @@ def build_histograms(
     parts = thread_count((total + len(slots) * n_codes // 4) * n_words * width // 3)
     # A part that starts within a node sums its piece apart.
     pieces = np.empty((parts, n_words, width, n_codes), np.int64)
-    joins = np.full(parts, -1)
+    joins = np.empty(parts, np.int64)
     words = np.empty((parts, n_words, _CHUNK_ROWS), np.int64)
-    outputs = (histograms, pieces, joins)
+    paired = np.empty((parts, width, 2 * n_codes * (n_words > 1)), np.int64)
+    outputs = (histograms, pieces, joins, paired)
     run_parts(_build, parts, codes, rows, nodes, search, problem, slots, total, words, outputs)
     for part in range(1, parts):
         if joins[part] >= 0:
@@ -68,12 +74,12 @@ def _build(
     slots: Array,
     total: int,
     all_words: Array,
-    outputs: tuple[Array, Array, Array],
+    outputs: tuple[Array, Array, Array, Array],
     part: int,
     parts: int,
 ) -> None:
-    histograms, pieces, joins = outputs
-    words, before = all_words[part], 0
+    histograms, pieces, joins, paired = outputs
+    words, before, joins[part] = all_words[part], 0, -1
     for slot in slots:
         node = search.which[slot]
         start, size = nodes.start[node], nodes.stop[node] - nodes.start[node]
@@ -84,81 +90,92 @@ def _build(
         histogram = histograms[slot]
         if begin > 0:
             histogram, joins[part] = pieces[part], slot
-        cells = pointer(histogram)
-        for cell in range(histogram.size):
-            cells[cell] = 0
+        pairs, in_pairs = paired[part], len(words) > 1 and end - begin >= _PAIRED_ROWS
+        _clear(pointer(histogram), histogram.size)
+        _clear(pointer(pairs), pairs.size * in_pairs)
         features = search.features[slot % len(search.features)]
         tree, scale, weight_scale = nodes.tree[node], nodes.scale[node], nodes.weight_scale[node]
         for first in range(start + begin, start + end, _CHUNK_ROWS):
             rows = all_rows[first : min(first + _CHUNK_ROWS, start + end)]
             load_words(rows, problem, tree, nodes.centre[node], scale, weight_scale, words)
-            for word in range(len(words)):
-                _add_rows(codes, rows, pointer(words[word]), features, histogram[word])
+            if in_pairs:
+                _add_rows(codes, rows, words, features, pairs, 2)
+            for word in range(2 * in_pairs, len(words)):
+                _add_rows(codes, rows, words[word:], features, histogram[word], 1)
+        for word in range(2 * in_pairs):
+            cells, source = pointer(histogram[word]), advance(pointer(pairs), word)
+            for cell in range(histogram[word].size):
+                cells[cell] = source[2 * cell]
 
 
 @inline
-def _add_rows(codes: Array, rows: Array, words: Array, features: Array, histogram: Array) -> None:
-    data, stride, n_codes = pointer(codes), codes.shape[1], histogram.shape[1]
-    done = 0
+def _clear(cells: Array, size: int) -> None:
+    for cell in range(size):
+        cells[cell] = 0
+
+
+@inline
+def _add_rows(
+    codes: Array, rows: Array, words: Array, features: Array, histogram: Array, span: int
+) -> None:
+    """Add the first `span` words of each row, 1 or 2, to cells that hold as many."""
+    data, n_codes = pointer(codes), histogram.shape[1] // span
+    source, done = (codes.shape[1], rows, pointer(words), pointer(words[span - 1]), span), 0
     while done < len(features):
-        cells, width = pointer(histogram[done]), min(_BLOCK, len(features) - done)
+        cells, width = pointer(histogram[done]), min(_BLOCK // span, len(features) - done)
         first = np.int64(features[done])
         adjacent = n_codes == _BYTE_CODES and features[done + width - 1] - first == width - 1
         # A constant width lets LLVM unroll the loop, with every offset in the instruction.
         if adjacent and width == _BLOCK:
-            _add_adjacent(advance(data, first), stride, rows, words, cells, _BLOCK)
+            _add_adjacent(advance(data, first), source, cells, _BLOCK)
         elif adjacent and width >= 8:
             width = 8
-            _add_adjacent(advance(data, first), stride, rows, words, cells, 8)
-        elif adjacent and width >= 4:
-            width = 4
-            _add_adjacent(advance(data, first), stride, rows, words, cells, 4)
+            _add_adjacent(advance(data, first), source, cells, 8)
         elif width >= 4:
             width = 4
-            _add_scattered(data, stride, rows, words, cells, n_codes, features[done:], 4)
+            _add_scattered(data, source, cells, n_codes, features[done:], 4)
         elif width >= 2:
             width = 2
-            _add_scattered(data, stride, rows, words, cells, n_codes, features[done:], 2)
+            _add_scattered(data, source, cells, n_codes, features[done:], 2)
         else:
-            _add_scattered(data, stride, rows, words, cells, n_codes, features[done:], 1)
+            _add_scattered(data, source, cells, n_codes, features[done:], 1)
         done += width
 
 
 @inline
-def _add_adjacent(
-    data: Array, stride: int, rows: Array, words: Array, cells: Array, width: int
-) -> None:
-    last = len(rows) - 1
+def _add(cells: Array, cell: int, first: int, second: int, span: int) -> None:
+    if span == 1:
+        cells[cell] += first
+    else:
+        add_pair(advance(cells, 2 * cell), first, second)
+
+
+@inline
+def _add_adjacent(data: Array, source: _Source, cells: Array, width: int) -> None:
+    stride, rows, firsts, seconds, span = source
     for i in range(len(rows)):
-        prefetch(data, rows[min(i + AHEAD, last)] * stride)
-        row, word = advance(data, rows[i] * stride), words[i]
+        prefetch(data, rows[min(i + AHEAD, len(rows) - 1)] * stride)
+        row, first, second = advance(data, rows[i] * stride), firsts[i], seconds[i]
         for j in range(width):
-            cells[j * _BYTE_CODES + row[j]] += word
+            _add(cells, j * _BYTE_CODES + row[j], first, second, span)
 
 
 @inline
 def _add_scattered(
-    data: Array,
-    stride: int,
-    rows: Array,
-    words: Array,
-    cells: Array,
-    n_codes: int,
-    features: Array,
-    width: int,
+    data: Array, source: _Source, cells: Array, n_codes: int, features: Array, width: int
 ) -> None:
-    last = len(rows) - 1
+    stride, rows, firsts, seconds, span = source
     a, b = features[0], features[min(1, width - 1)]
     c, d = features[min(2, width - 1)], features[width - 1]
     for i in range(len(rows)):
-        prefetch(data, rows[min(i + AHEAD, last)] * stride + a)
-        row, word = advance(data, rows[i] * stride), words[i]
-        cells[row[a]] += word
+        prefetch(data, rows[min(i + AHEAD, len(rows) - 1)] * stride + a)
+        row, first, second = advance(data, rows[i] * stride), firsts[i], seconds[i]
+        _add(cells, row[a], first, second, span)
         if width > 1:
-            cells[n_codes + row[b]] += word
+            _add(cells, n_codes + row[b], first, second, span)
         if width > 2:
-            cells[2 * n_codes + row[c]] += word
-            cells[3 * n_codes + row[d]] += word
+            _add(cells, 2 * n_codes + row[c], first, second, span)
+            _add(cells, 3 * n_codes + row[d], first, second, span)
 
 
 @kernel

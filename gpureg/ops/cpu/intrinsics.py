@@ -65,6 +65,21 @@ def choose(context: Any, condition: Any, if_true: Any, if_false: Any) -> Any:
 
 
 @intrinsic
+def add_pair(context: Any, cell: Any, first: Any, second: Any) -> Any:
+    """Add to the two int64 at a pointer, in one load and one store."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        pair = ir.VectorType(ir.IntType(64), 2)(None)
+        for lane in range(2):
+            pair = builder.insert_element(pair, args[1 + lane], _INDEX(lane))
+        before = builder.load(builder.bitcast(args[0], pair.type.as_pointer()), align=8)
+        _store(builder, builder.add(before, pair), args[0])
+        return context.get_dummy_value()
+
+    return types.void(cell, types.int64, types.int64), generate
+
+
+@intrinsic
 def count_below(context: Any, data: Any, bound: Any) -> Any:
     """Count the first LANES values at a float64 pointer that are below `bound`."""
 

@@ -29,7 +29,7 @@ def partition(
     parts = thread_count(total)
     middle = np.empty(len(parents), np.int64)
     # (parent, start, middle) of a piece that a part takes from within a node.
-    joins = np.full((parts, 3), -1)
+    joins = np.empty((parts, 3), np.int64)
     right = np.empty((parts, min(largest, total // parts + 1) + 2 * DEAL_LANES), np.int32)
     spare = right, np.empty((parts, _CHUNK + missing_code + 65), np.uint8)
     test = (columns, missing_code, splits, traits.categorical)
@@ -56,7 +56,7 @@ def _partition(
     feature_step = columns.strides[0] // columns.itemsize
     row_step = columns.strides[1] // columns.itemsize
     right, sides, before = pointer(spare[0][part]), pointer(spare[1][part]), 0
-    code_sides = advance(sides, _CHUNK)
+    code_sides, joins[part, 0] = advance(sides, _CHUNK), -1
     for slot in range(len(parents)):
         node = np.uint64(parents[slot])
         begin, end = 0, stop[node] - start[node]

@@ -81,7 +81,10 @@ def _schedule(
 
 def run_parts(function: Callable[..., Any], parts: int, *args: Any) -> None:
     """Call `function(*args, part, parts)` for each part, side by side."""
-    parallel_map(lambda part: function(*args, part, parts), range(parts))
+    if parts == 1:
+        function(*args, 0, 1)
+    else:
+        parallel_map(lambda part: function(*args, part, parts), range(parts))
 
 
 def run_shared(function: Callable[..., Any], steps: float, *args: Any) -> None:

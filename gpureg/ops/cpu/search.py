@@ -1,5 +1,7 @@
 """Each node's best split, from its histograms or from its rows."""
 
+from functools import lru_cache
+from threading import get_ident
 from typing import NamedTuple
 
 import numpy as np
@@ -38,12 +40,21 @@ _VISITS_PER_TASK = 2**23
 def search_histograms(
     histograms: Array, bins: Bins, nodes: Nodes, search: Search, problem: Problem, splits: Splits
 ) -> Splits:
-    def work(slots: tuple[int, int]) -> None:
-        space = cell_space(histograms.shape[1], histograms.shape[3]), sort_space(_LEVEL_ROOM)
-        _search_histograms(histograms, bins, nodes, search, problem, splits, *space, *slots)
+    def work(first: int, last: int) -> None:
+        space = _bin_space(get_ident(), histograms.shape[1], histograms.shape[3])
+        _search_histograms(histograms, bins, nodes, search, problem, splits, *space, first, last)
 
-    parallel_map(work, even_ranges(len(histograms), thread_count(histograms.size)))
+    if (parts := thread_count(histograms.size)) == 1:
+        work(0, len(histograms))
+    else:
+        parallel_map(lambda span: work(*span), even_ranges(len(histograms), parts))
     return splits
+
+
+@lru_cache(maxsize=256)
+def _bin_space(thread: int, n_words: int, n_codes: int) -> tuple[CellSpace, SortSpace]:
+    """Return a thread's scratch: allocating it anew would cost a small level more than its work."""
+    return cell_space(n_words, n_codes), sort_space(_LEVEL_ROOM)
 
 
 @kernel

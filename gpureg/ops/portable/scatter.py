@@ -40,7 +40,7 @@ def put(target: Array, index: Array, values: Array) -> Array:
 def arange(size: int, like: Array, dtype: object = None) -> Array:
     """Return 0, 1, ..., size - 1 beside `like`, as int64 unless told otherwise."""
     xp = namespace(like)
-    return xp.arange(size, dtype=xp.int64 if dtype is None else dtype, device=device(like))
+    return xp.arange(size, dtype=xp.int64 if dtype is None else dtype, device=like.device)
 
 
 def list_marked(mask: Array, count: int) -> Array:
