@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from benchmarks import accuracy, cases, gpu, report, speed
+from benchmarks import accuracy, cases, chart, gpu, report, speed
 from benchmarks.contenders import MODULES
 
 HERE = Path(__file__).parent
@@ -32,6 +32,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     add("--output", type=Path, help="JSON file to add to (default: results/COMMAND.json)")
     add("--list", action="store_true", help="name the cases, and run nothing")
     add("--show", action="store_true", help="print the saved results, and run nothing")
+    add("--chart", type=Path, metavar="FILE", help="also draw the speed ratios, as PNG or SVG")
     options = parser.parse_args(arguments)
     timing = options.command == "speed"
     command, table = speed if timing else accuracy, report.Table()
@@ -74,6 +75,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
         table.add(command.table_row(record))
     for row in accuracy.mean_differences(seen):
         table.add(row)
+    if timing and options.chart:
+        chart.draw(seen, options.chart)
     if timing and running and any(record["results"]["gpureg"]["failure"] for record in seen):
         raise SystemExit("gpureg did not finish every case.")
 

@@ -10,13 +10,14 @@ import gpureg
 from gpureg.ops import threads
 from gpureg.ops.devices import map_arrays
 from gpureg.ops.portable import scatter
+from gpureg.ops.portable.leaves import residual_squares
 from gpureg.trees import weighting
 
-CHECKED = set(
-    "add_to_rows add_trees bootstrap branch build_histograms clipped_means code_features "
-    "draw_features feature_columns find_leaves group_quantiles measure partition sample_rows "
-    "search_histograms search_rows".split()
-)
+CHECKED = {
+    *("add_to_rows", "add_trees", "bootstrap", "branch", "build_histograms", "clipped_means"),
+    *("code_features", "draw_features", "feature_columns", "find_leaves", "group_quantiles"),
+    *("measure", "partition", "sample_rows", "search_histograms", "search_rows"),
+}
 
 
 def comparable(name, result, args):
@@ -141,3 +142,13 @@ def test_scatter_ops_agree():
     ]:
         portable = op.__wrapped__(*map_arrays(np.copy, args))
         assert_same(op(*args), portable, op.__name__)
+
+
+@pytest.mark.parametrize("n_weights", [0, 40_000])
+def test_residual_squares_agree(n_weights):
+    random = np.random.default_rng(0)
+    (y, raw), weights = random.normal(size=(2, 3, 40_000)), random.integers(1, 9, n_weights)
+    residuals, squares = residual_squares(y, raw, weights)
+    expected = residual_squares.__wrapped__(y, raw, weights)
+    np.testing.assert_array_equal(residuals, expected[0])
+    assert squares == pytest.approx(expected[1], rel=1e-12)

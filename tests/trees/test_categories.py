@@ -9,6 +9,7 @@ import pyarrow as pa
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
+import gpureg
 from gpureg.ops.devices import to_numpy
 from tests.trees.reference import boosting, every_model, forest, regression, squares, tree
 
@@ -105,3 +106,26 @@ def test_thousands_of_useful_levels_are_learned(make):
     X, y = level[:, None] * 1.0, rng.normal(size=1000)[level] + 0.2 * rng.normal(size=12_000)
     model = make(categorical_features=[0]).fit(X[:10_000], y[:10_000])
     assert model.score(X[10_000:], y[10_000:]) > 0.9
+
+
+def test_out_of_bag_rows_are_pooled_without_their_own_target(xp):
+    random = np.random.default_rng(0)
+    X, y = random.integers(700, size=(1500, 1)).astype(float), random.normal(size=1500)
+    model = gpureg.RandomForestRegressor(
+        20, min_samples_leaf=100, oob_score=True, categorical_features=[0], random_state=0
+    )
+    # The target is noise, so no honest score is above zero.
+    assert model.fit(xp.asarray(X), xp.asarray(y)).oob_score_ < 0
+
+
+def test_a_useless_category_does_no_more_harm_than_its_codes():
+    random = np.random.default_rng(0)
+    X = np.c_[random.random((6000, 2)), random.integers(200, size=6000)]
+    y = np.sin(6 * X[:, 0]) + X[:, 1] + random.normal(0, 0.1, 6000)
+    as_sets, as_codes = (
+        gpureg.RandomForestRegressor(20, categorical_features=columns, random_state=0)
+        .fit(X[:4000], y[:4000])
+        .score(X[4000:], y[4000:])
+        for columns in ([2], None)
+    )
+    assert as_sets > as_codes - 0.01

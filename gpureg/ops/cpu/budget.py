@@ -8,9 +8,9 @@ from gpureg.typing import Array
 
 
 def budget(like: Array) -> Budget:
-    return Budget(
-        batch_rows=2**17, min_batches=thread_count(), histogram_bytes=2**25, entries=2**20
-    )
+    # A tree of many rows fills the cache alone. Small ones share the cost of running each level.
+    batch_rows = 2**19 if len(like) < 2**16 else 2**16
+    return Budget(batch_rows, thread_count(), histogram_bytes=2**25, entries=2**20)
 
 
 def map_tasks(

@@ -240,7 +240,7 @@ def _score_bounded(
     bounds: tuple[Array, Array, Array],
     monotone: int,
 ) -> float:
-    """As `score_cuts`, with each side's value held within the node's bounds, and the two in order."""
+    """As `score_cuts`, with the sides' values held within the node's bounds, and in order."""
     w, t, scores = packing.weight_word, packing.tally_word, pointer(cells.scores)
     weights, tallies = pointer(cells.left[w]), pointer(cells.left[t])
     top = -np.inf

@@ -120,13 +120,13 @@ def _select(
         for bucket in range(buckets):
             sums[bucket] = 0
         for i in range(size):
-            sums[np.int64((values[i] - low) / (high - low) * (buckets - 1))] += weights[i]
+            sums[int((values[i] - low) / (high - low) * (buckets - 1))] += weights[i]
         chosen = 0
         while sums[chosen] < lower:
             lower, upper, chosen = lower - sums[chosen], upper - sums[chosen], chosen + 1
         kept, top, next_up = 0, -np.inf, np.inf
         for i in range(size):
-            value, bucket = values[i], np.int64((values[i] - low) / (high - low) * (buckets - 1))
+            value, bucket = values[i], int((values[i] - low) / (high - low) * (buckets - 1))
             next_up = min(next_up, value if bucket > chosen else np.inf)
             if bucket == chosen:
                 values[kept], weights[kept], top = value, weights[i], max(top, value)

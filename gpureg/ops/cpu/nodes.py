@@ -26,12 +26,24 @@ class _Space(NamedTuple):
 
 
 def new_nodes(like: Array, size: int, n_targets: int) -> Nodes:
-    empty, vector = np.empty, (size, n_targets)
+    # Spelled out, since small fits feel even a call around each allocation.
     return Nodes(
-        *(empty(size, np.int64), empty(size, np.int64), empty(size, np.int32), empty(size, np.int64)),
-        *(empty(vector), empty(vector), empty(vector), empty(size), empty(size), empty(size)),
-        *(empty(size, np.int32), empty(size, np.int64), empty(size), empty(vector), empty(size)),
-        empty(size, np.bool_),
+        np.empty(size, np.int64),
+        np.empty(size, np.int64),
+        np.empty(size, np.int32),
+        np.empty(size, np.int64),
+        np.empty((size, n_targets)),
+        np.empty((size, n_targets)),
+        np.empty((size, n_targets)),
+        np.empty(size),
+        np.empty(size),
+        np.empty(size),
+        np.empty(size, np.int32),
+        np.empty(size, np.int64),
+        np.empty(size),
+        np.empty((size, n_targets)),
+        np.empty(size),
+        np.empty(size, np.bool_),
     )
 
 

@@ -21,7 +21,7 @@ class Groups(NamedTuple):
 
 @dispatched
 def add_to_rows(totals: Array, groups: Groups, values: Array) -> Array:
-    """Return `totals` (K, n), which may be overwritten, plus the `values` (leaves, K) of the leaves.
+    """Return `totals` (K, n), which may be overwritten, plus the leaves' `values` (leaves, K).
 
     Every row must be in a leaf.
     """

@@ -35,21 +35,28 @@ class Entries(NamedTuple):
 def new_nodes(like: Array, size: int, n_targets: int) -> Nodes:
     """Allocate nodes without filling them."""
     xp, where = namespace(like), device(like)
-    vector = (size, n_targets)
-    layouts = Nodes(
-        *[(size, xp.int64)] * 2,
-        (size, xp.int32),
-        (size, xp.int64),
-        *[(vector, xp.float64)] * 3,
-        *[(size, xp.float64)] * 3,
-        (size, xp.int32),
-        (size, xp.int64),
-        (size, xp.float64),
-        (vector, xp.float64),
-        (size, xp.float64),
-        (size, xp.bool),
+
+    def each(dtype: object, *rest: int) -> Array:
+        return xp.empty((size, *rest), dtype=dtype, device=where)
+
+    return Nodes(
+        start=each(xp.int64),
+        stop=each(xp.int64),
+        tree=each(xp.int32),
+        key=each(xp.int64),
+        floor=each(xp.float64, n_targets),
+        ceiling=each(xp.float64, n_targets),
+        centre=each(xp.float64, n_targets),
+        scale=each(xp.float64),
+        weight_scale=each(xp.float64),
+        noise=each(xp.float64),
+        lead=each(xp.int32),
+        tally=each(xp.int64),
+        weight=each(xp.float64),
+        value=each(xp.float64, n_targets),
+        impurity=each(xp.float64),
+        varies=each(xp.bool),
     )
-    return Nodes._make(xp.empty(shape, dtype=dtype, device=where) for shape, dtype in layouts)
 
 
 def list_entries(rows: Array, start: Array, stop: Array, tree: Array, problem: Problem) -> Entries:
@@ -79,8 +86,8 @@ def entry_words(
 ) -> tuple[Array, Array, Array]:
     """Return (position in `which`, row, words) for each row of the nodes in `which`."""
     xp, packing = namespace(rows), problem.packing
-    ranges = (xp.take(field, which) for field in (nodes.start, nodes.stop, nodes.tree))
-    entries = list_entries(rows, *ranges, problem)
+    start, stop, tree = (xp.take(field, which) for field in (nodes.start, nodes.stop, nodes.tree))
+    entries = list_entries(rows, start, stop, tree, problem)
     node = xp.take(which, entries.owner)
     deviation = (entries.targets - xp.take(nodes.centre, node, axis=0)) * entries.factor[:, None]
     sums = rules.fixed(deviation, xp.take(nodes.scale, node)[:, None], entries.copies[:, None])
