@@ -20,6 +20,8 @@ _PAIRED_ROWS = 512
 
 # The stride of the codes, the rows, pointers to their first and second words, and how many to add.
 _Source = tuple[int, Array, Array, Array, int]
+# Pointers to a row's next code and to that feature's cells, its two words, and how many to add.
+_Place = tuple[Array, Array, int, int, int]
 
 
 def build_histograms(
@@ -125,12 +127,11 @@ def _add_rows(
         cells, width = pointer(histogram[done]), min(_BLOCK // span, len(features) - done)
         first = np.int64(features[done])
         adjacent = n_codes == _BYTE_CODES and features[done + width - 1] - first == width - 1
-        # A constant width lets LLVM unroll the loop, with every offset in the instruction.
-        if adjacent and width == _BLOCK:
-            _add_adjacent(advance(data, first), source, cells, _BLOCK)
-        elif adjacent and width >= 8:
-            width = 8
-            _add_adjacent(advance(data, first), source, cells, 8)
+        # A constant width folds the tests in the loop away.
+        if adjacent and width == _BLOCK // span:
+            _add_adjacent(advance(data, first), source, cells, _BLOCK // span)
+        elif adjacent:
+            _add_adjacent(advance(data, first), source, cells, width)
         elif width >= 4:
             width = 4
             _add_scattered(data, source, cells, n_codes, features[done:], 4)
@@ -156,8 +157,24 @@ def _add_adjacent(data: Array, source: _Source, cells: Array, width: int) -> Non
     for i in range(len(rows)):
         prefetch(data, rows[min(i + AHEAD, len(rows) - 1)] * stride)
         row, first, second = advance(data, rows[i] * stride), firsts[i], seconds[i]
-        for j in range(width):
-            _add(cells, j * _BYTE_CODES + row[j], first, second, span)
+        # Runs of constant length unroll, with every offset in the instruction.
+        place = (row, cells, first, second, span)
+        place = _add_run(place, width, 16)
+        place = _add_run(place, width, 8)
+        place = _add_run(place, width, 4)
+        place = _add_run(place, width, 2)
+        _add_run(place, width, 1)
+
+
+@inline
+def _add_run(place: _Place, width: int, length: int) -> _Place:
+    """Add a row's words to its next `length` features, if that bit of `width` is set."""
+    row, cells, first, second, span = place
+    if not width & length:
+        return place
+    for j in range(length):
+        _add(cells, j * _BYTE_CODES + row[j], first, second, span)
+    return advance(row, length), advance(cells, length * _BYTE_CODES * span), first, second, span
 
 
 @inline

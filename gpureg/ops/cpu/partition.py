@@ -14,6 +14,8 @@ use_rules(rules)
 
 _AHEAD = 48
 _CHUNK = 1024
+# A column of this many codes stays in the cache, so prefetching it is wasted work.
+_CACHED_ROWS = 2**17
 
 
 def partition(
@@ -79,7 +81,10 @@ def _partition(
         for first in range(0, size, _CHUNK):
             # Deciding apart from moving keeps the loads from waiting for the stores.
             chunk, count = advance(rows, first), min(_CHUNK, size - first)
-            if by_code:
+            if by_code and columns.shape[1] <= _CACHED_ROWS:
+                for i in range(count):
+                    sides[i] = code_sides[np.int64(column[chunk[i]])]
+            elif by_code:
                 for i in range(count):
                     prefetch(column, chunk[min(i + _AHEAD, reach - first)])
                     sides[i] = code_sides[np.int64(column[chunk[i]])]
