@@ -26,34 +26,19 @@ from gpureg.ops.threads import thread_limit
 Method = TypeVar("Method", bound=Callable[..., Any])
 
 
-def _run(method: Method, self: "Regressor", args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    X = args[0] if args else kwargs.get("X")
-    like = self._fitted_array() if X is None else locate(X)
-    try:
-        with thread_limit(job_count(self.n_jobs)), current_device(like):
-            return method(self, *args, **kwargs)
-    except MemoryError as error:
-        # A notebook keeps the last traceback, whose frames would keep the failed work's arrays.
-        traceback.clear_frames(error.__traceback__)
-        if is_device_array(like):
-            error.add_note(
-                f"{type(self).__name__}.{method.__name__} ran out of memory with X on "
-                f"{place_of(like)}. The estimator is as it was before the call. Free other arrays "
-                "on the device, pass fewer rows or float32, or pass NumPy arrays to use the CPU."
-            )
-        raise
-
-
 def fitting(fit: Method) -> Method:
     """Run `fit` on X's device and `n_jobs` threads, and undo it if it fails or is interrupted."""
 
     @functools.wraps(fit)
     def wrapper(self: "Regressor", *args: Any, **kwargs: Any) -> Any:
-        before = dict(vars(self))
+        before, like = dict(vars(self)), self._locate(args, kwargs)
         try:
-            return _run(fit, self, args, kwargs)
-        except BaseException:
+            with thread_limit(job_count(self.n_jobs)), current_device(like):
+                return fit(self, *args, **kwargs)
+        except BaseException as error:
             self.__dict__ = before
+            if isinstance(error, MemoryError):
+                _release_and_explain(error, f"{type(self).__name__}.fit", like)
             raise
 
     return cast(Method, wrapper)
@@ -65,9 +50,26 @@ def predicting(method: Method) -> Method:
     @functools.wraps(method)
     def wrapper(self: "Regressor", *args: Any, **kwargs: Any) -> Any:
         self._require_fitted()
-        return _run(method, self, args, kwargs)
+        like = self._locate(args, kwargs)
+        try:
+            with thread_limit(job_count(self.n_jobs)), current_device(like):
+                return method(self, *args, **kwargs)
+        except MemoryError as error:
+            _release_and_explain(error, f"{type(self).__name__}.{method.__name__}", like)
+            raise
 
     return cast(Method, wrapper)
+
+
+def _release_and_explain(error: MemoryError, call: str, like: Any) -> None:
+    # A notebook keeps the last traceback, whose frames would keep the failed work's arrays.
+    traceback.clear_frames(error.__traceback__)
+    if is_device_array(like):
+        error.add_note(
+            f"{call} ran out of memory with X on {place_of(like)}. The estimator is as it was "
+            "before the call. Free other arrays on the device, pass fewer rows or float32, or "
+            "pass NumPy arrays to use the CPU."
+        )
 
 
 class Regressor(RegressorMixin, BaseEstimator):
@@ -83,8 +85,11 @@ class Regressor(RegressorMixin, BaseEstimator):
         """Keep a constructor's `locals()` as the parameters."""
         self.__dict__.update({name: value for name, value in arguments.items() if name != "self"})
 
-    def _fitted_array(self) -> Any:
-        """Return one of the model's arrays: a method that is given no X works beside them."""
+    def _locate(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """Return what tells where a call works: its X or, if it has none, the model's arrays."""
+        X = args[0] if args else kwargs.get("X")
+        if X is not None:
+            return locate(X)
         arrays: list[Any] = []
         for value in vars(self).values():
             if isinstance(value, Resident):

@@ -28,7 +28,7 @@ def max_at(index: Array, values: Array, size: int) -> Array:
 
 @dispatched
 def put(target: Array, index: Array, values: Array) -> Array:
-    """Return `target` with `values` at distinct indices of its first axis. It may be overwritten."""
+    """Return `target`, maybe overwritten, with `values` at distinct indices of its first axis."""
     xp = namespace(target)
     if index.shape[0] == 0:
         return target
