@@ -21,7 +21,9 @@ def draw(records: list[dict[str, Any]], path: Path) -> None:
     powers = range(-1, math.ceil(math.log2(records[-1]["ratio"])) + 2)
     axes.set_xticks(powers, [f"{2.0**power:g}×" for power in powers])
     axes.set_yticks(range(len(records)), [record["name"] for record in records], fontsize=7)
-    axes.set(xlabel="Speed, as a multiple of the fastest peer's (▲ target)", ylim=(-1, len(records)))
+    axes.set(
+        xlabel="Speed, as a multiple of the fastest peer's (▲ target)", ylim=(-1, len(records))
+    )
     axes.axvline(0, color="black", linewidth=0.8)
     axes.spines[["top", "right"]].set_visible(False)
     figure.savefig(path, dpi=130)

@@ -30,6 +30,8 @@ from gpureg.trees.quantiles import (
 from gpureg.trees.weighting import Weighting, weigh
 from gpureg.typing import Array
 
+# Far beyond this every tree has every row, and the draws take longer than the trees.
+_MOST_DRAWS_PER_ROW = 100
 _OUT_OF_BAG_RESULTS = ("oob_prediction_", "oob_score_", "oob_mse_", "oob_importances_")
 
 
@@ -138,8 +140,14 @@ class Forest(MeanTrees):
             return weighting.n_rows
         if parameters.is_integer(self.max_samples):
             return parameters.integer("max_samples", self.max_samples, 1, 2**31 - 1)
-        share = parameters.real("max_samples", self.max_samples, 0, 2**31 / weighting.tally, "()")
-        return max(1, int(share * weighting.tally))
+        share = parameters.real("max_samples", self.max_samples, 0, ends="()")
+        draws = share * weighting.tally
+        if draws > min(_MOST_DRAWS_PER_ROW * weighting.n_rows, 2**31 - 1):
+            raise ValueError(
+                f"max_samples={share:g} of a total weight of {weighting.tally} is {draws:.3g} "
+                f"draws from {weighting.n_rows} rows. Give max_samples as a number of rows."
+            )
+        return max(1, int(draws))
 
     def _judge_out_of_bag(
         self, whole: Table, weighted: Array | None, table: Table, bag: Bag

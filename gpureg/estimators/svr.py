@@ -262,6 +262,8 @@ class SVR(Regressor):
         variance = float(sum(xp.sum((to_float(tile) - mean) ** 2) for tile in tiles)) / cells
         if not math.isfinite(variance):
             raise ValueError(f"gamma='scale' needs the variance of X, which overflows. {OVERFLOW}")
+        if variance < 1e-300 and xp.max(X) > xp.min(X):
+            raise ValueError("gamma='scale' needs the variance of X, which underflows. Rescale X.")
         return 1 / (X.shape[1] * variance) if variance > 0 else 1.0
 
     def _report(self, settings: Settings) -> None:

@@ -26,8 +26,8 @@ from gpureg.typing import Array
 
 # Gains hold squares of these, in float64.
 _LARGEST = 1e100
-# The best division of noise by categories takes this share of their between-group squares.
-CATEGORY_PENALTY = 2 / math.pi
+# Dividing noise by categories can take all of their between-group squares, as with a 0/1 target.
+CATEGORY_PENALTY = 1.0
 
 
 class Table(NamedTuple):
@@ -68,6 +68,7 @@ class TreeModel(Regressor):
     max_leaf_nodes: int | None
     min_impurity_decrease: float
     monotonic_cst: Any
+    categorical_features: Any
     random_state: Any
 
     _trees: Resident[Trees]
@@ -118,13 +119,19 @@ class TreeModel(Regressor):
         targets = contiguous(xp.reshape(y, (X.shape[0], -1)).T)
         if reset:
             self.n_outputs_, self._y_is_flat = targets.shape[0], y.ndim == 1
+            self._categorical_choice = np.array(self.categorical_features, object).tolist()
+        elif np.array(self.categorical_features, object).tolist() != self._categorical_choice:
+            raise ValueError("warm_start cannot change categorical_features.")
         elif targets.shape[0] != self.n_outputs_:
             raise ValueError(
                 f"y has {targets.shape[0]} targets, but the model has {self.n_outputs_}."
             )
         used = targets if weights is None else xp.where(weights > 0, targets, 0.0)
-        if max(float(xp.max(used)), -float(xp.min(used))) > _LARGEST:
+        largest = max(float(xp.max(used)), -float(xp.min(used)))
+        if largest > _LARGEST:
             raise ValueError(f"y has values beyond ±{_LARGEST:g}. Rescale it.")
+        if 0 < largest < 1 / _LARGEST:
+            raise ValueError(f"y has no value beyond ±{1 / _LARGEST:g}. Rescale it.")
         if weights is not None and not 1 / _LARGEST <= float(xp.max(weights)) <= _LARGEST:
             raise ValueError(
                 f"The largest sample_weight is {float(xp.max(weights)):g}. Rescale them."

@@ -58,15 +58,20 @@ def even_ranges(size: int, parts: int) -> list[tuple[int, int]]:
     return [(size * part // parts, size * (part + 1) // parts) for part in range(parts)]
 
 
+def stop_if_abandoned() -> None:
+    """End this task if another thread of its `parallel_map` has failed or met Ctrl-C."""
+    abandoned = _abandoned.get()
+    if abandoned is not None and abandoned.is_set():
+        raise CancelledError
+
+
 def parallel_map(function: Callable[[Task], Result], tasks: Sequence[Task]) -> list[Result]:
     """Return `[function(task) for task in tasks]`, computed on the threads allowed.
 
     The caller works too. An error or Ctrl-C stops the other threads before their next task, or at
     their next nested call, so tasks that are short or call ops keep a fit interruptible.
     """
-    outer = _abandoned.get()
-    if outer is not None and outer.is_set():
-        raise CancelledError
+    stop_if_abandoned()
     if len(tasks) == 1:
         return [function(tasks[0])]
     allowed = thread_count()

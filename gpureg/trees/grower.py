@@ -23,6 +23,7 @@ from gpureg.trees.census import SMALL_NODE_ROWS, Census, count_children, count_r
 from gpureg.trees.features import Features
 from gpureg.trees.levels import Level, level_of
 from gpureg.trees.pruning import LeafQuota, keep_best_first, keep_worthwhile
+from gpureg.trees.weighting import top_nodes
 from gpureg.typing import Array
 
 
@@ -99,7 +100,13 @@ class _Grower:
             self.inherited = None
             if rescale:
                 nodes = measure(self.rows, nodes, problem)[0]
-            elif self.histograms is not None:
+                continue
+            if problem.limits.has_categories and len(levels) < max_depth:
+                # What a set gains by chance depends on the node's own spread, not on the root's.
+                apart = top_nodes(nodes.start, nodes.stop, nodes.key, nodes.value.shape[1])
+                measured = measure(self.rows, apart, problem)[0]
+                nodes = nodes._replace(noise=measured.noise, lead=measured.lead)
+            if self.histograms is not None:
                 self.inherited = Inherited(self.histograms, parents)
 
     def _is_split(self, is_open: Array, splits: Splits) -> Array:

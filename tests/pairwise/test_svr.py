@@ -289,3 +289,9 @@ def test_bad_parameters_are_named(name, value):
 def test_kernels_of_the_wrong_shape_are_refused(kernel, message):
     with pytest.raises(ValueError, match=message):
         fit(np, kernel=kernel)
+
+
+def test_a_variance_that_underflows_is_refused():
+    X = np.arange(40.0).reshape(20, 2)
+    with pytest.raises(ValueError, match="underflows"):
+        SVR().fit(X * 1e-170, X[:, 0])

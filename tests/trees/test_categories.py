@@ -129,3 +129,24 @@ def test_a_useless_category_does_no_more_harm_than_its_codes():
         for columns in ([2], None)
     )
     assert as_sets > as_codes - 0.01
+
+
+@pytest.mark.parametrize("levels", [200, 2000, 10**9])
+@pytest.mark.parametrize("cutoff", [0, 2])
+@pytest.mark.parametrize(
+    "model",
+    [
+        gpureg.GradientBoostingRegressor(random_state=0),
+        gpureg.DecisionTreeRegressor(min_samples_leaf=20, random_state=0),
+    ],
+    ids=["boosting", "tree"],
+)
+def test_an_id_column_does_not_wreck_a_two_valued_target(model, cutoff, levels):
+    random = np.random.default_rng(0)
+    plain = pd.DataFrame(random.normal(size=(8000, 5)), columns=list("abcde"))
+    y = 1.0 * (plain.a + np.sin(3 * plain.b) + random.normal(0, 0.5, 8000) > cutoff)
+    with_id = plain.assign(id=random.integers(levels, size=8000).astype(str))
+    before, after = (
+        model.fit(X[:4000], y[:4000]).score(X[4000:], y[4000:]) for X in (plain, with_id)
+    )
+    assert after > before - 0.04

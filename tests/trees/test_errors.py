@@ -10,6 +10,7 @@ from numpy.testing import assert_array_equal
 from scipy.sparse import csr_matrix
 from sklearn.exceptions import NotFittedError
 
+import gpureg
 from tests.trees.reference import boosting, every_model, extra, forest, regression, tree
 
 X, y = regression(40)
@@ -154,3 +155,22 @@ def test_bad_requests_for_quantiles_are_named():
             model.predict_quantiles(X, quantiles)
     with pytest.raises(ValueError, match="keep_targets"):
         forest(keep_targets=False).fit(X, y).predict_quantiles(X, 0.5)
+
+
+def test_draws_far_beyond_the_rows_are_refused():
+    X = np.arange(40.0).reshape(20, 2)
+    with pytest.raises(ValueError, match="as a number of rows"):
+        gpureg.RandomForestRegressor(max_samples=0.1).fit(X, X[:, 0], np.full(20, 1e6))
+
+
+def test_targets_whose_squares_underflow_are_refused():
+    X = np.arange(40.0).reshape(20, 2)
+    with pytest.raises(ValueError, match="Rescale"):
+        gpureg.GradientBoostingRegressor().fit(X, X[:, 0] * 1e-160)
+
+
+def test_a_warm_start_cannot_change_which_columns_are_categories():
+    X = np.arange(40.0).reshape(20, 2)
+    model = gpureg.RandomForestRegressor(2, warm_start=True).fit(X, X[:, 0])
+    with pytest.raises(ValueError, match="categorical_features"):
+        model.set_params(n_estimators=4, categorical_features=[0]).fit(X, X[:, 0])

@@ -21,6 +21,8 @@ _MOST_PROBES = 8
 _CELLS_PER_NEIGHBOR = 4
 # In nanoseconds. A task must not keep Ctrl-C waiting.
 _LONGEST_TASK = 1e8
+# Raising each gap to a general power takes about this many times as long.
+_POWER_COST = 10
 
 
 def index_rows(points: Array, rows: Rows) -> Index:
@@ -68,7 +70,7 @@ def nearest_rows(queries: Array, index: Index, k: int, p: float, skip: bool | No
         return found
     walk_cost, scan_cost = _costs(index, k, opened, measured, sampled_panels)
     walk = walk_cost < scan_cost if skip is None else skip
-    cost = walk_cost if walk else scan_cost
+    cost = (walk_cost if walk else scan_cost) * (1 if p in (1, 2, math.inf) else _POWER_COST)
     # Scanned queries share each panel while it is in the cache, so a scan wants few tasks.
     threads = thread_count(cost * (count - probes))
     size = min(count / (4 * threads - 3), 4096) if walk else min(count / threads, 256)

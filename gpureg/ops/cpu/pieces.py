@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from gpureg.ops.cpu.compiler import inline, kernel
-from gpureg.ops.threads import parallel_map, thread_count
+from gpureg.ops.threads import parallel_map, stop_if_abandoned, thread_count
 from gpureg.typing import Array
 
 _NEIGHBOURS = 1024
@@ -82,6 +82,7 @@ def _schedule(
 def run_parts(function: Callable[..., Any], parts: int, *args: Any) -> None:
     """Call `function(*args, part, parts)` for each part, side by side."""
     if parts == 1:
+        stop_if_abandoned()
         function(*args, 0, 1)
     else:
         parallel_map(lambda part: function(*args, part, parts), range(parts))

@@ -5,11 +5,13 @@ import numpy as np
 from gpureg.ops import rules
 from gpureg.ops.cpu.compiler import kernel, use_rules
 from gpureg.ops.cpu.pieces import run_shared
+from gpureg.ops.threads import stop_if_abandoned
 from gpureg.typing import Array
 
 use_rules(rules)
 
 _DRAWS_AT_ONCE = 1024
+_DRAWS_PER_CALL = 2**21
 
 
 def draw_features(keys: Array, pool: Array, count: int) -> Array:
@@ -34,17 +36,22 @@ def _draw_features(keys: Array, pool: Array, tickets: Array, features: Array) ->
 
 def bootstrap(keys: Array, n_rows: int, n_draws: int, cumulative: Array) -> Array:
     copies = np.zeros((len(keys), n_rows), np.int32)
-    _bootstrap(keys, n_draws, cumulative, np.empty(_DRAWS_AT_ONCE, np.int64), copies)
+    points, step = np.empty(_DRAWS_AT_ONCE, np.int64), max(1, _DRAWS_PER_CALL // len(keys))
+    for first in range(0, n_draws, step):
+        stop_if_abandoned()
+        _bootstrap(keys, first, min(first + step, n_draws), cumulative, points, copies)
     return copies
 
 
 @kernel
-def _bootstrap(keys: Array, n_draws: int, cumulative: Array, points: Array, copies: Array) -> None:
+def _bootstrap(
+    keys: Array, begin: int, end: int, cumulative: Array, points: Array, copies: Array
+) -> None:
     bound = float(cumulative[-1] if len(cumulative) else copies.shape[1])
     for tree in range(len(keys)):
         key = keys[tree]
-        for first in range(0, n_draws, len(points)):
-            size = min(len(points), n_draws - first)
+        for first in range(begin, end, len(points)):
+            size = min(len(points), end - first)
             for i in range(size):
                 points[i] = rules.draw_point(key, first + i, bound)
             for i in range(size):
