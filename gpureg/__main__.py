@@ -88,7 +88,7 @@ def _open_gpu() -> tuple[Namespace, Callable[[], None]]:
         cause = "CuPy cannot be imported" if isinstance(error, ImportError) else "no GPU was found"
         raise SystemExit(
             f"--backend cupy: {cause}. It needs an NVIDIA GPU with its driver, and "
-            "`pip install 'gpureg[cuda13]'` (or 'gpureg[cuda12]' for CUDA 12)."
+            "`pip install cupy-cuda13x` (or cupy-cuda12x for CUDA 12)."
         ) from None
     return cupy, cupy.cuda.runtime.deviceSynchronize
 

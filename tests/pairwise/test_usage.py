@@ -23,7 +23,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 from gpureg import SVR, KNeighborsRegressor, KNeighborsRegressorCV
 from gpureg.ops.devices import place_of, to_numpy
 from gpureg.pairwise import solver
-from tests.conftest import why_unavailable
+from tests.estimator_checks import BY_DESIGN, run_check
 from tests.pairwise.reference import peak_bytes, regression
 
 X, y = regression(30, 3)
@@ -37,7 +37,7 @@ def model(request):
 
 
 def expected_failures(model):
-    failures = {"check_array_api_same_namespace": "predict runs wherever its X is, by design"}
+    failures = dict(BY_DESIGN)
     name = "check_sample_weight_equivalence_on_dense_data"
     if isinstance(model, SVR):
         failures[name] = "weights equal copies only to tol, and gamma='scale' counts a row once"
@@ -48,9 +48,7 @@ def expected_failures(model):
 
 @parametrize_with_checks(MODELS, expected_failed_checks=expected_failures)
 def test_scikit_learns_checks(estimator, check):
-    if check.keywords.get("array_namespace") == "cupy" and (reason := why_unavailable("cupy")):
-        pytest.skip(reason)
-    check(estimator)
+    run_check(estimator, check)
 
 
 def test_grid_search_over_a_pipeline():

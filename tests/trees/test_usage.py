@@ -32,7 +32,7 @@ from gpureg.trees.bagging import tree_values
 from gpureg.trees.features import Features
 from gpureg.trees.levels import flatten, stack
 from gpureg.trees.weighting import plain_traits, pose, top_nodes, weigh
-from tests.conftest import why_unavailable
+from tests.estimator_checks import BY_DESIGN, run_check
 from tests.trees.reference import (
     assert_same_trees,
     boosting,
@@ -48,7 +48,7 @@ X, y = regression(60)
 
 def expected_failures(model):
     failures = {
-        "check_array_api_same_namespace": "predict runs wherever its X is, by design",
+        **BY_DESIGN,
         "check_array_api_input": "is_categorical_ and the loss history stay on the host",
     }
     if getattr(model, "bootstrap", False):
@@ -62,9 +62,7 @@ def expected_failures(model):
     expected_failed_checks=expected_failures,
 )
 def test_scikit_learns_checks(estimator, check):
-    if check.keywords.get("array_namespace") == "cupy" and (reason := why_unavailable("cupy")):
-        pytest.skip(reason)
-    check(estimator)
+    run_check(estimator, check)
 
 
 @every_model
