@@ -18,6 +18,8 @@ LOW_DIMENSIONS = "sklearn sklearn:kd_tree intelex intelex:kd_tree faiss scipy"
 # CatBoost's trees are of another kind, so it is a peer for plain fits only.
 BOOSTERS = "sklearn xgboost lightgbm"
 TWENTY = {"n_estimators": 20}
+# The two features that Friedman's function is linear in.
+RISING = [0, 0, 0, 1, 1] + [0] * 27
 
 
 class Case(NamedTuple):
@@ -87,12 +89,22 @@ def _features() -> list[Case]:
         ("poisson", "counts", {"loss": "poisson"}, BOOSTERS),
         ("gamma", "amounts", {"loss": "gamma"}, BOOSTERS),
         ("tweedie", "counts", {"loss": "tweedie", "tweedie_power": 1.5}, "xgboost lightgbm"),
+        ("offset", "exposure", {"loss": "poisson"}, "xgboost"),
+        ("user-loss", None, {"loss": "user"}, "xgboost"),
+        ("reg_alpha", None, {"reg_alpha": 10.0}, "xgboost lightgbm"),
+        ("max_features", None, {"max_features": 0.5}, "sklearn"),
+        ("monotonic", None, {"monotonic_cst": RISING}, "sklearn"),
+        ("early-stopping", None, {"n_iter_no_change": 10}, "sklearn"),
     ]
+    forests = {"max_leaf_nodes": 256, "max_samples": 0.5, "monotonic_cst": RISING}
     return [
         *(Case(f"feature/boosting-{name}", "boosting", Data(200 * K, twist=twist), parameters,
                peers=peers) for name, twist, parameters, peers in boosting),
         *(Case(f"feature/forest-{twist}", "forest", Data(50 * K, twist=twist), TWENTY)
           for twist in ("dataframe", "categories", "missing", "weights", "targets")),
+        *(Case(f"feature/forest-{name}", "forest", Data(50 * K), TWENTY | {name: value})
+          for name, value in forests.items()),
+        Case("feature/tree-ccp_alpha", "tree", Data(50 * K), {"ccp_alpha": 0.01}),
         Case("feature/forest-oob", "forest", Data(50 * K), {"n_estimators": 40, "oob_score": True}),
     ]
 # fmt: on

@@ -40,6 +40,12 @@ DEFAULTS = {
     "knn": {"n_neighbors": 10},
     "svr": {},
 }
+
+
+def _user_loss(y: np.ndarray, raw: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    return raw - y, np.ones_like(raw)
+
+
 # A loss's name in XGBoost, LightGBM and CatBoost.
 LOSSES = {
     "squared_error": ("reg:squarederror", "l2", "RMSE"),
@@ -49,6 +55,7 @@ LOSSES = {
     "poisson": ("count:poisson", "poisson", None),
     "gamma": ("reg:gamma", "gamma", None),
     "tweedie": ("reg:tweedie", "tweedie", None),
+    "user": (_user_loss, None, None),
 }
 
 
@@ -102,6 +109,8 @@ def _build(name: str, model: str, parameters: dict[str, Any], train: Rows) -> An
     library, _, variant = name.partition(":")
     package, class_name = CLASSES[model]
     if library == "gpureg":
+        if parameters.get("loss") == "user":
+            parameters = parameters | {"loss": _user_loss}
         return getattr(import_module("gpureg"), class_name)(**parameters)
     if library in ("faiss", "scipy"):
         return _IndexRegressor(library, **parameters)
@@ -135,7 +144,7 @@ def _build_booster(library: str, parameters: dict[str, Any], train: Rows) -> Any
             l2_regularization=1.0,
             max_leaf_nodes=None,
             min_samples_leaf=1,
-            early_stopping=False,
+            early_stopping="n_iter_no_change" in rest,
         )
     if library == "xgboost":
         return module.XGBRegressor(

@@ -61,7 +61,7 @@ def _generate(data: Data) -> Rows:
     count = data.rows + (data.queries or data.rows // 4)
     X, y = make_friedman(count, data.features, data.seed)
     random = np.random.default_rng(data.seed + 1)
-    weights = None
+    weights = offset = None
     match data.twist:
         case "float64":
             X = X.astype(np.float64)
@@ -75,6 +75,9 @@ def _generate(data: Data) -> Rows:
             y = np.c_[y, 10 * X[:, 0] * X[:, -1] + y / 2, y * X[:, 1]]
         case "counts":
             y = random.poisson(np.exp(y / 10 - 1)).astype(np.float32)
+        case "exposure":
+            offset = np.log(random.uniform(0.1, 1, count))
+            y = random.poisson(np.exp(y / 10 - 1 + offset)).astype(np.float32)
         case "amounts":
             y = random.gamma(2, np.exp(y / 10)).astype(np.float32)
         case "dataframe" | "categories":
@@ -84,7 +87,7 @@ def _generate(data: Data) -> Rows:
             # Shuffled labels, so that their sorted order says nothing about y.
             labels = random.permutation(levels).astype(str)
             X[name] = pd.Categorical(labels[(X[name].to_numpy(float) * levels).astype(int)])
-    return Rows(X, y, weights)
+    return Rows(X, y, weights, offset)
 
 
 def _read_table(data: Data) -> Rows:

@@ -25,7 +25,7 @@ def test_every_model_beats_the_mean(capsys, arguments, title):
 
 def test_without_cupy_one_line_says_what_to_install(monkeypatch):
     monkeypatch.setitem(sys.modules, "cupy", None)
-    with pytest.raises(SystemExit, match=r"^[^\n]*gpureg\[cuda13\][^\n]*$"):
+    with pytest.raises(SystemExit, match=r"^[^\n]*pip install cupy-cuda13x[^\n]*$"):
         main(["--backend", "cupy"])
 
 
