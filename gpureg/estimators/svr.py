@@ -128,18 +128,7 @@ class SVR(Regressor):
         max_iter: int = -1,
         n_jobs: int | None = None,
     ) -> None:
-        self.kernel = kernel
-        self.degree = degree
-        self.gamma = gamma
-        self.coef0 = coef0
-        self.tol = tol
-        self.C = C
-        self.epsilon = epsilon
-        self.shrinking = shrinking
-        self.cache_size = cache_size
-        self.verbose = verbose
-        self.max_iter = max_iter
-        self.n_jobs = n_jobs
+        self._store(locals())
 
     @fitting
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:

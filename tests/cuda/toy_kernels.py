@@ -3,10 +3,10 @@
 import numpy as np
 from cupyx import jit
 
-from gpureg.ops.cuda.compiler import device_rules, grid_index, grid_stride, inline, kernel
+from gpureg.ops.cuda.compiler import grid_index, grid_stride, inline, kernel
 from tests.cuda import toy_rules
 
-rules = device_rules(toy_rules)
+rules = toy_rules
 THREADS = 64
 ALL_LANES = 0xFFFFFFFF
 

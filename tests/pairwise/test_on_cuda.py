@@ -13,11 +13,11 @@ from tests.pairwise.workloads import N_ROWS, PAIRWISE_WORKLOADS
 pytest.importorskip("cupy")
 
 from gpureg.ops.cuda import tiles
-from gpureg.ops.cuda.compiler import device_rules, grid_index, kernel, launch
+from gpureg.ops.cuda.compiler import grid_index, kernel, launch
 from tests.cuda import device_array
 from tests.cuda.activity import record
 
-rules = device_rules(pairwise_rules)
+rules = pairwise_rules
 
 
 @kernel

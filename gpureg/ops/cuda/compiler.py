@@ -32,11 +32,6 @@ def inline(function: Callable[..., Any]) -> Any:
     return _jit(function, device=True)
 
 
-def device_rules(module: ModuleType) -> Any:
-    """Return a namespace in which a module's plain functions are device functions."""
-    return _DeviceModule(module)
-
-
 def launch(kernel: Any, blocks: Extent, threads: Extent, *args: Any, shared_bytes: int = 0) -> None:
     """Queue a kernel on its arrays' device and the current stream, unless the grid is empty.
 
