@@ -1,6 +1,7 @@
 """What all the estimators share."""
 
 import functools
+import os
 import traceback
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
@@ -80,6 +81,16 @@ class Regressor(RegressorMixin, BaseEstimator):
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return R² of the predictions for X, averaged over the targets."""
         return self._score(self.predict(X), y, sample_weight)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the fitted model to one file, which `gpureg.load` reads in any later release.
+
+        The file holds plain arrays and JSON, no pickle. If saving fails, a file that was at
+        `path` stays whole.
+        """
+        from gpureg.saving import save  # It imports every estimator, so this module too.
+
+        save(self, path)
 
     def _store(self, arguments: dict[str, Any]) -> None:
         """Keep a constructor's `locals()` as the parameters."""
