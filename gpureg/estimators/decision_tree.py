@@ -46,6 +46,8 @@ class DecisionTreeRegressor(MeanTrees):
         Seeds the draws of features and thresholds, and the order of tied features.
     n_jobs : int or None
         CPU threads; None is every core. The model does not depend on it.
+    verbose : bool
+        Show a progress bar of the trees grown.
 
     Attributes
     ----------
@@ -71,6 +73,7 @@ class DecisionTreeRegressor(MeanTrees):
         categorical_features: Any = "from_dtype",
         random_state: Any = None,
         n_jobs: int | None = None,
+        verbose: bool = False,
     ) -> None:
         self._store(locals())
 

@@ -38,5 +38,6 @@ class ExtraTreesRegressor(Forest):
         categorical_features: Any = "from_dtype",
         random_state: Any = None,
         n_jobs: int | None = None,
+        verbose: bool = False,
     ) -> None:
         self._store(locals())

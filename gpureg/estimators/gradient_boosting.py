@@ -24,6 +24,7 @@ from gpureg.inputs import parameters
 from gpureg.ops.devices import Resident, current_device, namespace, place_of
 from gpureg.ops.portable.walk import add_trees
 from gpureg.ops.threads import thread_limit
+from gpureg.progress import bar_of
 from gpureg.trees.boosting import Booster
 from gpureg.trees.features import prepare_features
 from gpureg.trees.history import Sample
@@ -70,6 +71,8 @@ class GradientBoostingRegressor(TreeModel):
         The share of the rows held out for that, if `fit` gets no `eval_set`.
     warm_start : bool
         Keep the trees of the last fit, and add to them up to `n_estimators`.
+    verbose : bool
+        Show a progress bar of the rounds, with the training and validation losses.
 
     Attributes
     ----------
@@ -132,6 +135,7 @@ class GradientBoostingRegressor(TreeModel):
         categorical_features: Any = "from_dtype",
         random_state: Any = None,
         n_jobs: int | None = None,
+        verbose: bool = False,
     ) -> None:
         self._store(locals())
 
@@ -172,7 +176,8 @@ class GradientBoostingRegressor(TreeModel):
         with np.errstate(over="ignore", invalid="ignore"):
             origin, tracks = start_tracks(self._samples(tables, is_new), loss, kept)
             booster = self._booster(tracks[0].sample)
-            trees = boost(booster, tracks, kept[1] if kept else None, schedule)
+            with bar_of(self, "rounds", schedule.n_trees - len(tracks[0].losses)) as bar:
+                trees = boost(booster, tracks, kept[1] if kept else None, schedule, bar)
         require_a_split(trees, booster, tracks[0])
 
         self._origin, self._trees = Resident(origin), Resident(trees)

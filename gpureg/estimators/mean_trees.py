@@ -7,6 +7,7 @@ from gpureg.estimators.tree_model import Table, TreeModel
 from gpureg.inputs import parameters
 from gpureg.ops.devices import Resident
 from gpureg.ops.structures import Trees
+from gpureg.progress import bar_of
 from gpureg.trees.bagging import Bag, grow_trees
 from gpureg.trees.features import prepare_features
 from gpureg.trees.pooling import apply_pools, find_pools
@@ -41,5 +42,6 @@ class MeanTrees(TreeModel):
             self._pools = Resident(find_pools(table.X, table.y, weighting, schema.levels))
         pools = self._pools.beside(table.X)
         X = apply_pools(table.X, pools)
-        features = prepare_features(X, weighting, schema, pools, max_bins, bins_only=False)
-        return X, grow_trees(features, table.y, bag, limits, growth, numbers)
+        with bar_of(self, "trees", len(numbers)) as bar:
+            features = prepare_features(X, weighting, schema, pools, max_bins, bins_only=False)
+            return X, grow_trees(features, table.y, bag, limits, growth, numbers, bar)

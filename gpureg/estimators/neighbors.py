@@ -22,6 +22,7 @@ from gpureg.pairwise.averaging import (
     places_filled,
 )
 from gpureg.pairwise.search import CosineSearch, MinkowskiSearch, PrecomputedSearch, Search
+from gpureg.progress import bar_of, is_verbose
 from gpureg.typing import Array
 
 _ORDERS = {
@@ -45,12 +46,14 @@ class _NeighborsModel(MultiOutputMixin, Regressor):
     p: float
     metric: str
     metric_params: Mapping[str, Any] | None
+    verbose: bool
 
     def _k(self) -> Any:
         raise NotImplementedError
 
     def _keep_rows(self, X: Any, y: Any, sample_weight: Any) -> None:
         self._weighting()
+        is_verbose(self.verbose)
         X = check_features(self, X, reset=True)
         y = check_targets(y, X, multi_output=True)
         weights = check_weights(sample_weight, X)
@@ -116,8 +119,9 @@ class _NeighborsModel(MultiOutputMixin, Regressor):
             return namespace(means).reshape(means, (-1, *self._target_shape))
         X = check_features(self, X, reset=False)
         xp, labels = namespace(X), self._labels.beside(X)
-        batches = search.neighbors(X, min(k, search.eligible), width)
-        means = xp.concat([average(found, labels, k, weighting) for found in batches])
+        with bar_of(self, "queries", X.shape[0]) as bar:
+            batches = search.neighbors(X, min(k, search.eligible), width, bar)
+            means = xp.concat([average(found, labels, k, weighting) for found in batches])
         return xp.reshape(means, (-1, *self._target_shape))
 
     @predicting
@@ -134,7 +138,9 @@ class _NeighborsModel(MultiOutputMixin, Regressor):
         if X is None:
             found = self._own_neighbors(k)
         else:
-            found = join(list(self._search.neighbors(check_features(self, X, reset=False), k)))
+            X = check_features(self, X, reset=False)
+            with bar_of(self, "queries", X.shape[0]) as bar:
+                found = join(list(self._search.neighbors(X, k, bar=bar)))
         return (
             tuple(found) if parameters.flag("return_distance", return_distance) else found.numbers
         )
@@ -151,7 +157,8 @@ class _NeighborsModel(MultiOutputMixin, Regressor):
         return csr_matrix((values, to_numpy(numbers).ravel(), starts), (count, self.n_samples_fit_))
 
     def _own_neighbors(self, k: int) -> Neighbors:
-        rows, batches = zip(*self._search.own_neighbors(k), strict=True)
+        with bar_of(self, "queries", self.n_samples_fit_) as bar:
+            rows, batches = zip(*self._search.own_neighbors(k, bar=bar), strict=True)
         xp = namespace(rows[0])
         order = xp.argsort(xp.concat(rows))
         return Neighbors(*(xp.take(part, order, axis=0) for part in join(list(batches))))
@@ -188,6 +195,8 @@ class KNeighborsRegressor(_NeighborsModel):
         `{"p": order}` takes the place of `p`.
     n_jobs : int, default=None
         CPU threads. None means every core.
+    verbose : bool, default=False
+        Show a progress bar of the queries answered.
 
     Attributes
     ----------
@@ -217,6 +226,7 @@ class KNeighborsRegressor(_NeighborsModel):
         metric: str = "minkowski",
         metric_params: Mapping[str, Any] | None = None,
         n_jobs: int | None = None,
+        verbose: bool = False,
     ) -> None:
         self._store(locals())
 
@@ -243,7 +253,7 @@ class KNeighborsRegressorCV(_NeighborsModel):
     n_neighbors : int or iterable of int, default=30
         The candidates for k. An integer stands for every k from 1 up to it, or up to the number
         of other rows if that is less.
-    weights, algorithm, leaf_size, p, metric, metric_params, n_jobs
+    weights, algorithm, leaf_size, p, metric, metric_params, n_jobs, verbose
         As for `KNeighborsRegressor`.
 
     Attributes
@@ -275,6 +285,7 @@ class KNeighborsRegressorCV(_NeighborsModel):
         metric: str = "minkowski",
         metric_params: Mapping[str, Any] | None = None,
         n_jobs: int | None = None,
+        verbose: bool = False,
     ) -> None:
         self._store(locals())
 
@@ -287,9 +298,10 @@ class KNeighborsRegressorCV(_NeighborsModel):
         """
         self._keep_rows(X, y, sample_weight)
         candidates = self._candidates()
-        errors = leave_one_out_errors(
-            self._search, self._labels.arrays, candidates, self._weighting()
-        )
+        with bar_of(self, "queries", self.n_samples_fit_) as bar:
+            errors = leave_one_out_errors(
+                self._search, self._labels.arrays, candidates, self._weighting(), bar
+            )
         self.candidates_, self.loo_mse_ = to_place_of(np.asarray(candidates), errors), errors
         self.n_neighbors_ = candidates[int(namespace(errors).argmin(errors))]
         return self

@@ -71,5 +71,6 @@ class RandomForestRegressor(Forest):
         categorical_features: Any = "from_dtype",
         random_state: Any = None,
         n_jobs: int | None = None,
+        verbose: bool = False,
     ) -> None:
         self._store(locals())

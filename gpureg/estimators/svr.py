@@ -36,6 +36,7 @@ from gpureg.pairwise.grams import (
 )
 from gpureg.pairwise.linear_start import linear_start
 from gpureg.pairwise.solver import Settings, solve
+from gpureg.progress import SILENT, Bar, bar_of
 from gpureg.typing import Array
 
 _KINDS = {
@@ -77,7 +78,8 @@ class SVR(Regressor):
         The most memory for cached kernel rows, in MiB. None allows what the problem needs, up to
         1024.
     verbose : bool, default=False
-        Print a summary of the solution.
+        Show the solver's steps and its gap, which must fall below `tol`, and a progress bar of
+        the queries in `predict`.
     max_iter : int, default=-1
         The most solver steps. With -1, only a problem too ill-conditioned to solve is cut short.
     n_jobs : int, default=None
@@ -149,8 +151,8 @@ class SVR(Regressor):
         for name in ("coef_", "gamma_"):
             self.__dict__.pop(name, None)
         # Overflow is found from the results, and reported as an error with its cause.
-        with np.errstate(over="ignore", invalid="ignore"):
-            self._fit_rows(X, rows, Dual(y, xp.zeros_like(y), bound, epsilon), settings)
+        with np.errstate(over="ignore", invalid="ignore"), bar_of(self, "steps") as bar:
+            self._fit_rows(X, rows, Dual(y, xp.zeros_like(y), bound, epsilon), settings, bar)
         self._report(settings)
         return self
 
@@ -158,12 +160,22 @@ class SVR(Regressor):
     def predict(self, X: Any) -> Array:
         """Return f(x) for each row, as float64 on the device of X."""
         X = check_features(self, X, reset=False)
-        with np.errstate(over="ignore", invalid="ignore"):
-            predicted = self._expansion(X) + self._intercept
+        bar = bar_of(self, "queries", X.shape[0])
+        with np.errstate(over="ignore", invalid="ignore"), bar:
+            predicted = self._expand(X, bar) + self._intercept
         xp = namespace(X)
         if not xp.all(xp.isfinite(predicted)):
             raise ValueError(OVERFLOW)
         return predicted
+
+    def _expand(self, X: Array, bar: Bar) -> Array:
+        if bar is SILENT:
+            return self._expansion(X)
+        sums = []
+        for start, stop in spans(X.shape[0], bar.piece):
+            sums.append(self._expansion(X[start:stop, :]))
+            bar.advance(stop - start)
+        return namespace(X).concat(sums)
 
     def _settings(self) -> Settings:
         """Check the parameters, but for C and epsilon, and return those of the solver."""
@@ -175,8 +187,6 @@ class SVR(Regressor):
             parameters.real("gamma", self.gamma, 0)
         parameters.integer("degree", self.degree, 0)
         parameters.real("coef0", self.coef0, -math.inf, ends="()")
-        if not parameters.is_integer(self.verbose):
-            parameters.flag("verbose", self.verbose)
         cache_mib = _DEFAULT_CACHE_MIB if self.cache_size is None else self.cache_size
         max_iter = parameters.integer("max_iter", self.max_iter, -1)
         return Settings(
@@ -186,12 +196,14 @@ class SVR(Regressor):
             cache_bytes=int(parameters.real("cache_size", cache_mib, 0, ends="()") * 2**20),
         )
 
-    def _fit_rows(self, X: Array, rows: Array, dual: Dual, settings: Settings) -> None:
+    def _fit_rows(self, X: Array, rows: Array, dual: Dual, settings: Settings, bar: Bar) -> None:
         xp, first_steps = namespace(X), 0
         gram, frame = self._gram(X, rows)
         if isinstance(gram, LinearGram):
             dual, w, first_steps = linear_start(gram.points, dual, settings.tol, settings.max_steps)
-        solution = solve(gram, dual, settings._replace(max_steps=settings.max_steps - first_steps))
+            bar.advance(first_steps)
+        left = settings._replace(max_steps=settings.max_steps - first_steps)
+        solution = solve(gram, dual, left, bar)
 
         (kept,) = xp.nonzero(solution.beta)
         support, beta = xp.take(rows, kept), xp.take(solution.beta, kept)
@@ -256,11 +268,6 @@ class SVR(Regressor):
         return 1 / (X.shape[1] * variance) if variance > 0 else 1.0
 
     def _report(self, settings: Settings) -> None:
-        if self.verbose:
-            print(
-                f"SVR: {self.n_iter_} steps, {self.support_.shape[0]} support vectors, "
-                f"intercept {self._intercept:.6g}"
-            )
         if self.fit_status_:
             limited = self.n_iter_ >= settings.max_steps
             cause = f"max_iter={self.max_iter} ran out" if limited else "it is too ill-conditioned"

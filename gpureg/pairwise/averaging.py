@@ -9,6 +9,7 @@ from gpureg.ops.devices import is_device_array, namespace, to_place_of
 from gpureg.ops.portable.nearest import Neighbors, gather
 from gpureg.ops.primitives import to_float
 from gpureg.pairwise.search import Search
+from gpureg.progress import Bar
 from gpureg.typing import Array
 
 Weighting = str | Callable[[Array], Array] | None
@@ -69,13 +70,13 @@ def average(found: Neighbors, labels: Labels, k: int, weighting: Weighting) -> A
 
 
 def leave_one_out_errors(
-    search: Search, labels: Labels, candidates: Sequence[int], weighting: Weighting
+    search: Search, labels: Labels, candidates: Sequence[int], weighting: Weighting, bar: Bar
 ) -> Array:
     """Return each candidate k's mean squared error when every row is predicted from the others."""
     xp = namespace(labels.targets)
     count, width = labels.targets.shape
     sums = []
-    for rows, found in search.own_neighbors(max(candidates), width):
+    for rows, found in search.own_neighbors(max(candidates), width, bar):
         targets = gather(labels.targets, rows)
         # Weighting before squaring keeps the wild target of a row of weight 0 from overflowing.
         root = 1.0 if labels.weights is None else xp.sqrt(gather(labels.weights, rows))[:, None]

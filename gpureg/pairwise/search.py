@@ -21,6 +21,7 @@ from gpureg.ops.portable.nearest import (
 from gpureg.ops.portable.tiles import spans, tile_cells
 from gpureg.pairwise.frames import typical_row, unit_scale
 from gpureg.pairwise.prepared import Prepared
+from gpureg.progress import SILENT, Bar
 from gpureg.typing import Array
 
 
@@ -41,21 +42,28 @@ class Search(ABC):
     def _to_points(self, X: Array) -> Array:
         return X
 
-    def neighbors(self, X: Array, k: int, targets: int = 1) -> Iterator[Neighbors]:
+    def neighbors(
+        self, X: Array, k: int, targets: int = 1, bar: Bar = SILENT
+    ) -> Iterator[Neighbors]:
         """Yield the neighbours of batches of queries, leaving memory to gather their targets."""
-        for start, stop in spans(X.shape[0], tile_cells(X) // (k * targets)):
+        for start, stop in spans(X.shape[0], min(tile_cells(X) // (k * targets), bar.piece)):
             yield self._nearest(self._to_points(X[start:stop, :]), k)
+            bar.advance(stop - start)
 
-    def own_neighbors(self, k: int, targets: int = 1) -> Iterator[tuple[Array, Neighbors]]:
+    def own_neighbors(
+        self, k: int, targets: int = 1, bar: Bar = SILENT
+    ) -> Iterator[tuple[Array, Neighbors]]:
         """Yield batches of training row numbers, with each row's neighbours other than itself."""
         points, numbers, _ = self.stored.arrays
         xp = namespace(points)
-        for start, stop in spans(points.shape[0], tile_cells(points) // ((k + 1) * targets)):
+        length = min(tile_cells(points) // ((k + 1) * targets), bar.piece)
+        for start, stop in spans(points.shape[0], length):
             found, own = self._nearest(points[start:stop, :], k + 1), numbers[start:stop]
             # With more than k copies of lower number, a row is not among its own k + 1 nearest.
             is_own = xp.astype(found.numbers[:, :k] == own[:, None], xp.int64)
             passed = xp.cumulative_sum(is_own, axis=1) > 0
             yield own, Neighbors(*(xp.where(passed, part[:, 1:], part[:, :k]) for part in found))
+            bar.advance(stop - start)
 
 
 class MinkowskiSearch(Search):

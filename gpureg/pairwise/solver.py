@@ -22,6 +22,7 @@ from gpureg.ops.portable.smo import (
 from gpureg.ops.primitives import to_float
 from gpureg.pairwise.cache import RowCache
 from gpureg.pairwise.grams import OVERFLOW, Gram
+from gpureg.progress import SILENT, Bar
 from gpureg.typing import Array
 
 WORKING_SET = 1024
@@ -51,10 +52,10 @@ class Solution(NamedTuple):
     converged: bool
 
 
-def solve(gram: Gram, dual: Dual, settings: Settings) -> Solution:
+def solve(gram: Gram, dual: Dual, settings: Settings, bar: Bar = SILENT) -> Solution:
     """Minimise the dual from the feasible point `dual`, until LIBSVM's criterion meets `tol`."""
     xp, tol = namespace(dual.beta), settings.tol
-    progress = _Progress(settings.max_steps, dual.beta.shape[0])
+    progress = _Progress(settings.max_steps, dual.beta.shape[0], bar)
     cache = RowCache(settings.cache_bytes)
     violation = _violation(dual)
     # The gains are squares of violations, which float32 has to hold.
@@ -74,6 +75,7 @@ def solve(gram: Gram, dual: Dual, settings: Settings) -> Solution:
         before, violation = violation, _violation(dual)
         if violation > before / 2:
             quick = gram
+    bar.advance(0, gap=max(violation, 0.0))
     converged = violation < tol and gram.rounding_error(dual.beta) < 10 * tol
     return Solution(dual.beta, _intercept(dual), progress.steps, converged)
 
@@ -84,8 +86,8 @@ class _Progress:
     Steps are granted in spells. A spell earns another if it halves the lowest violation seen.
     """
 
-    def __init__(self, max_steps: float, rows: int) -> None:
-        self.steps, self._max_steps = 0, max_steps
+    def __init__(self, max_steps: float, rows: int, bar: Bar = SILENT) -> None:
+        self.steps, self._max_steps, self._bar = 0, max_steps, bar
         self._spell = max(SPELL_STEPS, SPELL_STEPS_PER_ROW * rows)
         if max_steps < math.inf:
             self._spell = max(self._spell, int(max_steps))
@@ -100,6 +102,7 @@ class _Progress:
 
     def count_round(self, steps: int, violation: float) -> None:
         self.steps += steps
+        self._bar.advance(steps, gap=violation)
         self._left_in_spell -= max(steps, _LEAST_ROUND_STEPS)
         self._lowest = min(self._lowest, violation)
         earned = self._spells_left and self._lowest < self._lowest_before_spell / 2

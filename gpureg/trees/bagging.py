@@ -10,6 +10,7 @@ from gpureg.ops.portable.walk import add_trees
 from gpureg.ops.primitives import to_int
 from gpureg.ops.structures import Limits, Trees
 from gpureg.ops.threads import even_ranges
+from gpureg.progress import SILENT, Bar
 from gpureg.trees.features import Features
 from gpureg.trees.grower import Growth, grow
 from gpureg.trees.levels import count_trees, flatten, stack
@@ -40,7 +41,13 @@ def tree_batches(like: Array, n_rows: int, first: int, last: int) -> list[tuple[
 
 
 def grow_trees(
-    features: Features, targets: Array, bag: Bag, limits: Limits, growth: Growth, numbers: range
+    features: Features,
+    targets: Array,
+    bag: Bag,
+    limits: Limits,
+    growth: Growth,
+    numbers: range,
+    bar: Bar = SILENT,
 ) -> list[Trees]:
     """Grow the trees with these numbers, in batches."""
     xp, X, weighting = namespace(targets), features.X, bag.weighting
@@ -59,7 +66,9 @@ def grow_trees(
         problem = pose(targets, *weights, limits, features.traits, newton=False)
         roots = top_nodes(edges[:-1], edges[1:], keys, targets.shape[0])
         levels, _ = grow(features, problem, growth, pool, rows, roots)
-        return flatten(stack(levels), n_trees, features.traits.categorical)
+        trees = flatten(stack(levels), n_trees, features.traits.categorical)
+        bar.advance(n_trees)
+        return trees
 
     return map_tasks(X, grow_batch, tree_batches(X, n_rows, numbers.start, numbers.stop))
 

@@ -9,6 +9,7 @@ from gpureg.ops.portable.scatter import arange, put
 from gpureg.ops.portable.walk import add_trees
 from gpureg.ops.primitives import to_int
 from gpureg.ops.structures import Trees
+from gpureg.progress import SILENT, Bar
 from gpureg.trees.boosting import Booster
 from gpureg.trees.history import Patience, Sample, Track
 from gpureg.trees.levels import count_trees, join
@@ -89,7 +90,11 @@ def start_tracks(
 
 
 def boost(
-    booster: Booster, tracks: Sequence[Track], kept: Trees | None, schedule: Schedule
+    booster: Booster,
+    tracks: Sequence[Track],
+    kept: Trees | None,
+    schedule: Schedule,
+    bar: Bar = SILENT,
 ) -> Trees:
     """Add trees to those `kept`, on the first track. The last track decides early stopping."""
     train, *watched = tracks
@@ -104,6 +109,7 @@ def boost(
         for track in tracks:
             track.losses.append(track.measure())
         report = Round(number + 1, train.losses[-1], watched[-1].losses[-1] if watched else None)
+        bar.advance(loss=report.train_loss, validation=report.validation_loss)
         is_spent = stopping is not None and stopping.is_spent(watched[-1].losses[-1])
         if (schedule.callback is not None and schedule.callback(report)) or is_spent:
             break

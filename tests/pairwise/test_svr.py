@@ -257,11 +257,6 @@ def test_a_refit_drops_the_last_kernels_attributes():
     assert not hasattr(fit(np, kernel="linear").set_params(kernel="rbf").fit(X, y), "coef_")
 
 
-def test_verbose_prints_a_summary(capsys):
-    model = fit(np, verbose=True)
-    assert f"{len(model.support_)} support vectors" in capsys.readouterr().out
-
-
 @pytest.mark.parametrize(
     ("name", "value"),
     [

@@ -10,7 +10,7 @@ import pytest
 import gpureg
 
 ROOT = Path(gpureg.__file__).parent
-# The parts that each part may import, besides itself and `typing`.
+# The parts that each part may import, besides itself, `typing` and `progress`.
 BELOW = {
     "estimators": {"inputs", "metrics", "trees", "pairwise", "ops"},
     "inputs": {"ops"},
@@ -49,7 +49,7 @@ def test_imports_point_down_the_layers(part):
     for file, name in found:
         top, *rest = name.split(".")
         if top == "gpureg":
-            assert rest[0] in BELOW[part] | {part, "typing"}, file
+            assert rest[0] in BELOW[part] | {part, "typing", "progress"}, file
         if part != "ops":
             assert top not in ("numba", "cupy", "cupyx"), file
             assert not name.startswith(("gpureg.ops.cpu", "gpureg.ops.cuda")), file

@@ -1,0 +1,70 @@
+"""Progress bars, for a terminal or a notebook."""
+
+import sys
+import threading
+from numbers import Integral
+from typing import Any, Self
+
+import numpy as np
+
+# A shown bar cuts its work into this many pieces, unless they would be too small to run well.
+_PIECES, _LEAST_PIECE = 20, 2048
+
+
+class Bar:
+    """A context that is told of work as it is done. This one shows nothing."""
+
+    piece = sys.maxsize  # the most rows to take between two reports
+
+    def advance(self, done: int = 1, **figures: float | str | None) -> None:
+        """Count more work as done, from any thread, and show the figures that are not None."""
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, error_type: object, error: object, traceback: object) -> None:
+        pass
+
+
+SILENT = Bar()
+
+
+class ShownBar(Bar):
+    """A tqdm bar on standard error, or a widget in a notebook."""
+
+    def __init__(self, title: str, unit: str, total: int | None) -> None:
+        from tqdm.auto import tqdm
+
+        self._bar = tqdm(desc=title, unit=f" {unit}", total=total, miniters=0)
+        self._lock = threading.Lock()
+        self.piece = max(_LEAST_PIECE, -(-(total or 0) // _PIECES))
+
+    def advance(self, done: int = 1, **figures: float | str | None) -> None:
+        texts = [
+            f"{name}={value if isinstance(value, str) else format(value, '.4g')}"
+            for name, value in figures.items()
+            if value is not None
+        ]
+        with self._lock:
+            self._bar.set_postfix_str(", ".join(texts), refresh=False)
+            self._bar.update(done)
+
+    def __exit__(self, error_type: object, error: object, traceback: object) -> None:
+        if error_type is None and self._bar.total is not None:
+            # A notebook would paint an early stop red, as it does a failure.
+            self._bar.total = self._bar.n
+        self._bar.close()
+
+
+def bar_of(estimator: Any, unit: str, total: int | None = None) -> Bar:
+    """Return a bar that shows if the estimator is verbose."""
+    if estimator.verbose is False or not is_verbose(estimator.verbose):
+        return SILENT
+    return ShownBar(type(estimator).__name__, unit, total)
+
+
+def is_verbose(verbose: Any) -> bool:
+    """Read a `verbose` parameter: a bool, or an integer level as other libraries take."""
+    if not isinstance(verbose, Integral | np.bool_):
+        raise ValueError(f"verbose must be True, False or an integer, got {verbose!r}.")
+    return int(verbose) > 0
