@@ -3,8 +3,7 @@
 from typing import NamedTuple
 
 from gpureg.ops.devices import namespace, to_numpy
-from gpureg.ops.portable.scatter import list_marked
-from gpureg.ops.structures import Packing, Splits
+from gpureg.ops.structures import Nodes, Packing, Splits
 from gpureg.typing import Array
 
 SMALL_NODE_ROWS = 128
@@ -12,33 +11,32 @@ SMALL_NODE_ROWS = 128
 
 
 class Census(NamedTuple):
-    """A level's nodes with a tally above `SMALL_NODE_ROWS`."""
+    """The size of a list of nodes. Its fields are numbers on the device until they are `read`."""
 
-    n_large: int
-    large_tally: int
-
-
-def count_roots(tally: Array) -> Census:
-    """Take the census of a first level."""
-    return Census(*_read(_large_counts(tally)))
+    n_nodes: Array
+    n_rows: Array  # no fewer than they have
 
 
-def count_children(
-    is_split: Array, is_pending: Array, splits: Splits, packing: Packing
-) -> tuple[Array, Census] | None:
-    """Return the split nodes and the census of their children, or None if any node is pending."""
+def count_marked(is_marked: Array, nodes: Nodes) -> Census:
+    xp = namespace(is_marked)
+    return Census(xp.count_nonzero(is_marked), xp.sum(_rows(is_marked, nodes.stop - nodes.start)))
+
+
+def count_large_children(is_split: Array, nodes: Nodes, splits: Splits, packing: Packing) -> Census:
+    """Count the children that will have a tally above `SMALL_NODE_ROWS`."""
     xp, word = namespace(is_split), packing.tally_word
     left, total = splits.left[:, word], splits.total[:, word]
-    tally = xp.where(is_split, xp.stack([left, total - left]) & packing.tally_mask, 0)
-    counts = [xp.count_nonzero(is_pending), xp.count_nonzero(is_split), *_large_counts(tally)]
-    n_pending, n_split, *large = _read(counts)
-    return None if n_pending else (list_marked(is_split, n_split), Census(*large))
+    tally = xp.stack([left, total - left]) & packing.tally_mask
+    is_large = is_split & (tally > SMALL_NODE_ROWS)
+    # A tally may count copies of rows.
+    n_rows = xp.minimum(xp.sum(_rows(is_large, tally), axis=0), nodes.stop - nodes.start)
+    return Census(xp.count_nonzero(is_large), xp.sum(n_rows))
 
 
-def _large_counts(tally: Array) -> list[Array]:
-    xp, is_large = namespace(tally), tally > SMALL_NODE_ROWS
-    return [xp.count_nonzero(is_large), xp.sum(xp.where(is_large, tally, 0))]
-
-
-def _read(counts: list[Array]) -> list[int]:
+def read(counts: list[Array]) -> list[int]:
+    """Bring some counts to the host in one wait."""
     return to_numpy(namespace(counts[0]).stack(counts)).tolist()
+
+
+def _rows(is_marked: Array, sizes: Array) -> Array:
+    return namespace(sizes).where(is_marked, sizes, 0)

@@ -1,5 +1,6 @@
 """The one grower: it splits a batch of trees a level at a time."""
 
+import itertools
 import math
 from dataclasses import dataclass
 
@@ -19,12 +20,14 @@ from gpureg.ops.portable.search import (
     search_rows,
 )
 from gpureg.ops.structures import Nodes, Problem, Search, Splits
-from gpureg.trees.census import SMALL_NODE_ROWS, Census, count_children, count_roots
+from gpureg.trees.census import SMALL_NODE_ROWS, Census, count_large_children, count_marked, read
 from gpureg.trees.features import Features
 from gpureg.trees.levels import Level, level_of
 from gpureg.trees.pruning import LeafQuota, keep_best_first, keep_worthwhile
 from gpureg.trees.weighting import top_nodes
 from gpureg.typing import Array
+
+_Choice = tuple[Splits, Array, Array]  # the best splits, a mask of those made, and a list of them
 
 
 @dataclass(frozen=True)
@@ -63,10 +66,13 @@ class _Grower:
         self.features, self.problem, self.growth = features, problem, growth
         self.pool, self.rows, self.xp = pool, rows, namespace(rows)
         self.draws = growth.n_drawn < pool.shape[0]
+        self.attempts = (False, True) if self.draws else (False,)  # values of `any_feature`
         self.histogram_bytes = budget(rows).histogram_bytes
         # The histograms of a whole level, kept where the next level can subtract from them.
         self.histograms: Array | None = None
         self.inherited: Inherited | None = None
+        self.quota: LeafQuota | None = None
+        self.large: Census | None = None  # of the next level to search, if waits are avoided
 
     def grow(self, roots: Nodes) -> tuple[list[Level], Array]:
         xp, problem, growth = self.xp, self.problem, self.growth
@@ -74,28 +80,22 @@ class _Grower:
         # Boosting keeps the root's scale, and so can subtract, unless outliers would blur most
         # rows. Other trees measure every node, which makes their leaves exact means.
         rescale = not problem.newton or bool(xp.any(2 * faint > nodes.tally))
-        quota = None if growth.max_leaves is None else LeafQuota(growth.max_leaves, nodes.tree)
+        if growth.max_leaves is not None:
+            self.quota = LeafQuota(growth.max_leaves, nodes.tree)
         max_depth = min(growth.max_depth or math.inf, (growth.max_leaves or math.inf) - 1)
-        # Bins alone need no census, and a quota reads each level's splits in any case.
-        looks_ahead = avoids_waits(self.rows) and not growth.bins_only and quota is None
-        census = count_roots(nodes.tally) if looks_ahead else None
+        choose = self._choose_looking_ahead if avoids_waits(self.rows) else self._choose
         levels: list[Level] = []
         while True:
             splits = no_splits(self.rows, nodes.start.shape[0], problem)
+            if len(levels) >= max_depth:
+                return [*levels, level_of(splits.feature >= 0, nodes, splits)], self.rows
             is_open = nodes.varies & (nodes.stop - nodes.start >= growth.min_rows_to_split)
-            if len(levels) < max_depth and census is not None:
-                splits, parents, census = self._search_with_one_wait(nodes, is_open, splits, census)
-                is_split = self._is_split(is_open, splits)
-            else:
-                if len(levels) < max_depth:
-                    splits = self._search(nodes, is_open, splits)
-                is_split = self._is_split(is_open, splits)
-                if quota is not None:
-                    is_split = quota.admit(is_split, nodes.tree, splits.gain)
-                parents = xp.nonzero(is_split)[0]
+            splits, is_split, parents = choose(nodes, is_open, splits)
             levels.append(level_of(is_split, nodes, splits))
             if parents.shape[0] == 0:
                 return levels, self.rows
+            if self.quota is not None:
+                self.quota.descend(parents)
             nodes = branch(parents, self._partition(parents, nodes, splits), nodes, splits, problem)
             self.inherited = None
             if rescale:
@@ -109,74 +109,91 @@ class _Grower:
             if self.histograms is not None:
                 self.inherited = Inherited(self.histograms, parents)
 
-    def _is_split(self, is_open: Array, splits: Splits) -> Array:
-        return is_open & (splits.feature >= 0) & (splits.gain >= self.growth.min_gain)
+    def _is_split(self, nodes: Nodes, is_open: Array, splits: Splits) -> Array:
+        is_split = is_open & (splits.feature >= 0) & (splits.gain >= self.growth.min_gain)
+        if self.quota is None:
+            return is_split
+        return self.quota.admit(is_split, nodes.tree, splits.gain)
 
-    def _search(self, nodes: Nodes, is_open: Array, splits: Splits) -> Splits:
+    def _choose(self, nodes: Nodes, is_open: Array, splits: Splits) -> _Choice:
         """Try the drawn features and, where none of them can split, a random one that can."""
-        growth, has_bins = self.growth, self.features.bins is not None
-        attempts = (False, True) if self.draws else (False,)
-        for any_feature in attempts:
+        xp, problem, has_bins = self.xp, self.problem, self.features.bins is not None
+        is_pending = is_open
+        for any_feature in self.attempts:
             if any_feature:
-                if self.problem.limits.has_categories:
-                    splits = _drop_chance_sets(nodes, is_open, splits, self.problem)
-                is_open = is_open & (splits.feature < 0)
-                if not self.xp.any(is_open):
+                if problem.limits.has_categories:
+                    splits = _withdraw(splits, _is_chance_set(nodes, splits, problem))
+                is_pending = is_open & (splits.feature < 0)
+                if not xp.any(is_pending):
                     break
             if has_bins:
-                search = self._plan(nodes, self._binned(nodes, is_open), any_feature)
+                search = self._plan(nodes, self._binned(nodes, is_pending), any_feature)
                 splits = self._search_histograms(nodes, search, splits)
-            if not growth.bins_only:
+            if not self.growth.bins_only:
                 # This also parts the rows of a large node that share all their bins.
-                which = self.xp.nonzero(is_open & (splits.feature < 0) if has_bins else is_open)[0]
+                which = xp.nonzero(is_pending & (splits.feature < 0) if has_bins else is_pending)[0]
                 if which.shape[0]:
                     search = self._plan(nodes, which, any_feature)
-                    X, problem = self.features.X, self.problem
-                    splits = search_rows(X, self.rows, nodes, search, problem, splits)
-        return splits
+                    splits = search_rows(self.features.X, self.rows, nodes, search, problem, splits)
+        is_split = self._is_split(nodes, is_open, splits)
+        return splits, is_split, xp.nonzero(is_split)[0]
 
-    def _search_with_one_wait(
-        self, nodes: Nodes, is_open: Array, splits: Splits, census: Census
-    ) -> tuple[Splits, Array, Census]:
-        """Find what `_search` finds, and also return the parents and their children's census.
+    def _choose_looking_ahead(self, nodes: Nodes, is_open: Array, splits: Splits) -> _Choice:
+        """Find what `_choose` finds, with one wait for each search of the large nodes.
 
-        Large nodes are listed by their known number, closed ones too, and small ones are masked.
-        Only a large node that its first search cannot split costs further waits.
+        They are listed by their known number, closed ones too, and small nodes are masked. Large
+        nodes are searched again only if the wait reveals one that is still without a split.
         """
-        xp, problem, X = self.xp, self.problem, self.features.X
-        size, is_large = is_open.shape[0], nodes.tally > SMALL_NODE_ROWS
-        every = self._plan(nodes, arange(size, X), any_feature=False)
+        xp, problem, X, size = self.xp, self.problem, self.features.X, is_open.shape[0]
+        bins_only = self.growth.bins_only
+        drawn = self._plan(nodes, arange(size, X), any_feature=False)
+        if bins_only:
+            is_large, listed = is_open, Census(size, None)
+        else:
+            is_large = nodes.tally > SMALL_NODE_ROWS
+            listed = self.large or Census(*read([*count_marked(is_large, nodes)]))
+        has_small, is_pending, is_chance = listed.n_nodes < size, is_large, False
+        kinds = [True] * (self.features.bins is not None) + [False] * (not bins_only)
+        searches = list(itertools.product(self.attempts, kinds))
 
         def search_small(search: Search, splits: Splits) -> Splits:
             which = xp.where(is_open & ~is_large & (splits.feature < 0), search.which, -1)
-            return search_few_rows(
-                X, self.rows, nodes, search._replace(which=which), problem, splits
-            )
+            search = search._replace(which=which)
+            return search_few_rows(X, self.rows, nodes, search, problem, splits)
 
-        if census.n_large:
-            large = narrow(every, list_marked(is_large, census.n_large))
-            if self.features.bins is not None:
-                splits = self._search_histograms(nodes, large, splits)
-            elif problem.copies.shape[0] and problem.packing.tally_copies:
-                # The census has counted copies, not rows.
-                splits = search_rows(X, self.rows, nodes, large, problem, splits)
-            else:
-                n_rows = census.large_tally
-                splits = search_many_rows(X, self.rows, nodes, large, problem, splits, n_rows)
-        if census.n_large < size:
-            splits = search_small(every, splits)
-        if self.draws and problem.limits.has_categories:
-            splits = _drop_chance_sets(nodes, is_open, splits, problem)
-        if self.draws and census.n_large < size:
-            splits = search_small(self._plan(nodes, every.which, any_feature=True), splits)
+        for number, (any_feature, by_bins) in enumerate(searches):
+            if listed.n_nodes:
+                search = self._plan(nodes, drawn.which, any_feature) if any_feature else drawn
+                if listed.n_nodes < size:
+                    search = narrow(search, list_marked(is_pending, listed.n_nodes))
+                if by_bins:
+                    splits = self._search_histograms(nodes, search, splits)
+                else:
+                    n_rows = listed.n_rows
+                    splits = search_many_rows(X, self.rows, nodes, search, problem, splits, n_rows)
+            if has_small and number == 0:
+                splits = search_small(drawn, splits)
+            if self.draws and problem.limits.has_categories and not any_feature:
+                # Only the first search sees small nodes, and a withdrawal outlasts the second.
+                found = _is_chance_set(nodes, splits, problem)
+                is_chance = found if number == 0 else is_pending & (found | is_chance)
+                splits = _withdraw(splits, is_chance)
+            if has_small and number == 0 and self.draws:
+                splits = search_small(self._plan(nodes, drawn.which, any_feature=True), splits)
 
-        can_retry = self.draws or self.features.bins is not None
-        is_pending = is_open & is_large & (splits.feature < 0) & can_retry
-        while True:
-            is_split = self._is_split(is_open, splits)
-            if counted := count_children(is_split, is_pending, splits, problem.packing):
-                return splits, *counted
-            splits, is_pending = self._search(nodes, is_pending, splits), xp.zeros_like(is_pending)
+            is_split = self._is_split(nodes, is_open, splits)
+            counts = [xp.count_nonzero(is_split)]
+            if not bins_only:
+                counts += count_large_children(is_split, nodes, splits, problem.packing)
+            can_retry = number + 1 < len(searches)
+            if can_retry:
+                is_pending = is_open & is_large & (splits.feature < 0)
+                counts += count_marked(is_pending, nodes)
+            counts = read(counts)
+            if not can_retry or not (listed := Census(*counts[-2:])).n_nodes:
+                break
+        self.large = None if bins_only else Census(*counts[1:3])
+        return splits, is_split, list_marked(is_split, counts[0])
 
     def _binned(self, nodes: Nodes, is_open: Array) -> Array:
         """List the nodes whose histograms are searched."""
@@ -234,17 +251,20 @@ class _Grower:
         return middle
 
 
-def _drop_chance_sets(nodes: Nodes, among: Array, splits: Splits, problem: Problem) -> Splits:
-    """Withdraw each set of categories that gains less than chance would.
+def _is_chance_set(nodes: Nodes, splits: Splits, problem: Problem) -> Array:
+    """Mark each set of categories that gains less than chance would.
 
     It won only for want of a rival among the drawn features, and would use up the node's rows.
     """
     xp = namespace(splits.feature)
     by_set = xp.take(problem.traits.categorical, xp.maximum(splits.feature, 0))
-    by_set = by_set & among & (splits.feature >= 0)
+    by_set = by_set & (splits.feature >= 0)
     suspects = arange(by_set.shape[0], by_set) if avoids_waits(by_set) else xp.nonzero(by_set)[0]
     some = Nodes._make(xp.take(field, suspects, axis=0) for field in nodes)
     unsplit = unsplit_score(xp.take(splits.total, suspects, axis=0), some, problem)
     is_chance = xp.take(splits.merit, suspects) < unsplit - xp.abs(unsplit) * 2.0**-40
-    kept = xp.where(is_chance & xp.take(by_set, suspects), -1, xp.take(splits.feature, suspects))
-    return splits._replace(feature=put(splits.feature, suspects, kept))
+    return put(by_set, suspects, is_chance & xp.take(by_set, suspects))
+
+
+def _withdraw(splits: Splits, is_withdrawn: Array) -> Splits:
+    return splits._replace(feature=namespace(is_withdrawn).where(is_withdrawn, -1, splits.feature))

@@ -1,11 +1,13 @@
 """Cutting grown trees back: to a number of leaves, or to the splits that are worth their cost."""
 
 import heapq
+from itertools import pairwise
 
 import numpy as np
 
 from gpureg.ops.devices import namespace, to_numpy, to_place_of
-from gpureg.ops.portable.scatter import arange, interleave, max_at, put, sort_order
+from gpureg.ops.portable.scatter import arange, interleave, list_marked, max_at, put, sort_order
+from gpureg.trees.census import read
 from gpureg.trees.levels import Level, stack
 from gpureg.typing import Array
 
@@ -24,20 +26,25 @@ class LeafQuota:
         self._tree, self._link = roots[:0], self._inherited[:0]
 
     def admit(self, is_split: Array, tree: Array, gain: Array) -> Array:
-        """Narrow down the next level's splits."""
+        """Narrow down a level's splits. The last call before `descend` counts."""
         xp = namespace(tree)
-        link = xp.minimum(self._inherited, gain)
-        trees = xp.concat([self._tree, tree[is_split]])
-        links = xp.concat([self._link, link[is_split]])
+        link = xp.where(is_split, xp.minimum(self._inherited, gain), -xp.inf)
+        trees, links = xp.concat([self._tree, tree]), xp.concat([self._link, link])
         order = sort_order(trees, -links)
         trees, links = xp.take(trees, order), xp.take(links, order)
         rank = arange(trees.shape[0], tree) - xp.searchsorted(trees, trees)
-        self._tree, self._link = trees[rank < self._n_splits], links[rank < self._n_splits]
-        is_last = rank == self._n_splits - 1
-        bar = max_at(trees[is_last], links[is_last], self._n_trees)
-        is_split = is_split & (link >= xp.take(bar, tree))
-        self._inherited = interleave(link[is_split], link[is_split])
-        return is_split
+        self._ranking = link, trees, links, rank
+        bar = max_at(trees, xp.where(rank == self._n_splits - 1, links, -xp.inf), self._n_trees)
+        return is_split & (link >= xp.take(bar, tree))
+
+    def descend(self, parents: Array) -> None:
+        """Move on to the children of the admitted splits."""
+        xp, (link, trees, links, rank) = namespace(parents), self._ranking
+        self._inherited = xp.take(link, interleave(parents, parents))
+        # Keeping too many is harmless, and counting those that matter would be a wait.
+        room = min(self._n_trees * self._n_splits, rank.shape[0])
+        kept = xp.argsort(xp.astype(rank >= self._n_splits, xp.uint8), stable=True)[:room]
+        self._tree, self._link = xp.take(trees, kept), xp.take(links, kept)
 
 
 def keep_best_first(levels: list[Level], max_leaves: int) -> list[Level]:
@@ -57,8 +64,9 @@ def keep_best_first(levels: list[Level], max_leaves: int) -> list[Level]:
             for child in (left[node], left[node] + 1):
                 if is_split[child]:
                     heapq.heappush(offers, (-gain[child], child))
-    ends = np.cumsum([level.tree.shape[0] for level in levels])
-    return _cut(levels, [to_place_of(part, nodes.tree) for part in np.split(kept, ends[:-1])])
+    edges = np.cumsum([0] + [level.tree.shape[0] for level in levels]).tolist()
+    kept = to_place_of(kept, nodes.tree)
+    return _cut(levels, [kept[start:stop] for start, stop in pairwise(edges)])
 
 
 def keep_worthwhile(levels: list[Level], cost: float) -> list[Level]:
@@ -67,8 +75,9 @@ def keep_worthwhile(levels: list[Level], cost: float) -> list[Level]:
     kept, profit = [], levels[-1].gain[:0]
     for level in reversed(levels):
         below = xp.sum(xp.reshape(profit, (profit.shape[0] // 2, 2)), axis=1)
-        profit = xp.maximum(level.gain[level.is_split] - cost + below, 0.0)
-        profit = put(xp.zeros_like(level.gain), xp.nonzero(level.is_split)[0], profit)
+        parents = list_marked(level.is_split, below.shape[0])
+        profit = xp.maximum(xp.take(level.gain, parents) - cost + below, 0.0)
+        profit = put(xp.zeros_like(level.gain), parents, profit)
         kept.append(profit > 0)
     return _cut(levels, kept[::-1])
 
@@ -76,13 +85,14 @@ def keep_worthwhile(levels: list[Level], cost: float) -> list[Level]:
 def _cut(levels: list[Level], kept: list[Array]) -> list[Level]:
     """Turn the splits that are not kept into leaves, and drop all below them."""
     xp = namespace(kept[0])
-    result, alive = [], xp.ones_like(kept[0])
-    for level, keep in zip(levels, kept, strict=True):
-        survivors = xp.nonzero(alive)[0]
-        if survivors.shape[0] == 0:
-            break
-        fields = level._replace(is_split=keep)
-        result.append(Level._make(xp.take(field, survivors, axis=0) for field in fields))
-        stays = (alive & keep)[level.is_split]
-        alive = interleave(stays, stays)
+    alive = [xp.ones_like(kept[0])]
+    for level, (keep, below) in zip(levels, pairwise(kept), strict=False):
+        stays = xp.take(alive[-1] & keep, list_marked(level.is_split, below.shape[0] // 2))
+        alive.append(interleave(stays, stays))
+    counts = read([xp.sum(xp.astype(mask, xp.int64)) for mask in alive])
+    result = []
+    for level, keep, mask, count in zip(levels, kept, alive, counts, strict=True):
+        if count:
+            survivors, fields = list_marked(mask, count), level._replace(is_split=keep)
+            result.append(Level._make(xp.take(field, survivors, axis=0) for field in fields))
     return result

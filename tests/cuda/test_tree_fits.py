@@ -38,6 +38,14 @@ def test_no_rows_cross_to_the_host(emulated, name):
         (RandomForestRegressor, {"n_estimators": 3}),
         (RandomForestRegressor, {"n_estimators": 3, "categorical_features": [0]}),
         (ExtraTreesRegressor, {"n_estimators": 3, "categorical_features": [0], "max_features": 3}),
+        (GradientBoostingRegressor, {"n_estimators": 1, "max_features": 3}),
+        (GradientBoostingRegressor, {"n_estimators": 1, "max_leaf_nodes": 20}),
+        (GradientBoostingRegressor, {"n_estimators": 1, "max_bins": None, "subsample": 0.8}),
+        (DecisionTreeRegressor, {"ccp_alpha": 0.001}),
+        (RandomForestRegressor, {"n_estimators": 2, "max_leaf_nodes": 20}),
+        (RandomForestRegressor, {"n_estimators": 2, "max_bins": None}),
+        (ExtraTreesRegressor, {"n_estimators": 2, "bootstrap": True}),
+        (DecisionTreeRegressor, {"max_bins": None, "categorical_features": [0], "max_features": 3}),
     ],
 )
 def test_a_level_costs_few_launches_and_waits(emulated, model, parameters):
@@ -68,6 +76,41 @@ def test_nodes_that_need_a_second_search_get_it(xp, model, parameters, monkeypat
     with np.errstate(invalid="ignore"):
         found = model.fit(xp.asarray(X), xp.asarray(y)).predict(X)
     np.testing.assert_array_equal(found, expected)
+
+
+@pytest.mark.parametrize(
+    ("model", "parameters"),
+    [
+        (DecisionTreeRegressor, {"max_bins": None, "max_leaf_nodes": 12}),
+        (RandomForestRegressor, {"n_estimators": 3, "max_bins": None, "ccp_alpha": 0.01}),
+        (RandomForestRegressor, {"n_estimators": 3, "max_features": 1, "max_leaf_nodes": 9}),
+        (ExtraTreesRegressor, {"n_estimators": 2, "max_features": 1, "bootstrap": True}),
+        (GradientBoostingRegressor, {"n_estimators": 2, "max_features": 1, "max_leaf_nodes": 9}),
+    ],
+)
+def test_looking_ahead_finds_the_same_trees_with_whole_weights(xp, model, parameters):
+    rng = np.random.default_rng(1)
+    X = np.c_[np.zeros(400), rng.integers(0, 6, 400), rng.normal(size=400)]
+    y, weights = np.sin(3 * X[:, 2]) + rng.normal(size=400) / 9, rng.integers(1, 9, 400)
+    model = model(max_depth=5, categorical_features=[1], random_state=0, **parameters)
+    expected = model.fit(X, y, weights).predict(X)
+    found = model.fit(*map(xp.asarray, (X, y, weights))).predict(X)
+    np.testing.assert_array_equal(found, expected)
+
+
+@pytest.mark.parametrize(
+    ("model", "n_searches"), [(GradientBoostingRegressor, 2), (RandomForestRegressor, 4)]
+)
+def test_each_further_search_of_large_nodes_costs_one_wait(emulated, model, n_searches):
+    def waits(X):
+        with record() as activity:
+            model(n_estimators=1, max_depth=1, max_features=1).fit(X, X[:, 0] + y)
+        return activity.waits.total()
+
+    X = np.random.default_rng(0).normal(size=(300, 2))
+    y = emulated.asarray(X.sum(axis=1))
+    # No search can split constant features, so all are tried.
+    assert waits(emulated.asarray(X * 0)) - waits(emulated.asarray(X)) <= n_searches - 1
 
 
 def test_predicting_takes_one_launch(emulated):

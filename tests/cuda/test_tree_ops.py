@@ -17,7 +17,13 @@ from gpureg.ops.portable.leaves import Groups, add_to_rows, clipped_means
 from gpureg.ops.portable.nodes import branch, measure
 from gpureg.ops.portable.partition import partition
 from gpureg.ops.portable.sampling import bootstrap, draw_features, sample_rows
-from gpureg.ops.portable.search import search_histograms, search_rows
+from gpureg.ops.portable.search import (
+    narrow,
+    search_few_rows,
+    search_histograms,
+    search_many_rows,
+    search_rows,
+)
 from gpureg.ops.portable.walk import add_trees, find_leaves
 from gpureg.ops.structures import Limits, Search, Traits
 from gpureg.trees.binning import find_bins
@@ -110,12 +116,29 @@ def check(cuda, op, *args):
     return expected
 
 
+def check_search_rows(cuda, given, search, splits, surplus=0):
+    """Check the searches of few and of many rows, whose ranges overlap, against `search_rows`."""
+    sizes, where = np.take(SIZES, search.which), (given.X, given.rows, given.nodes)
+    few, many = (narrow(search, np.flatnonzero(mask)) for mask in (sizes <= 256, sizes > 6))
+    masked = search._replace(which=np.where(sizes <= 256, search.which, -1))
+    for op, plain, asked, bound in [
+        (search_few_rows, few, masked, ()),
+        (search_many_rows, many, many, (int(sizes[sizes > 6].sum()) + surplus,)),
+    ]:
+        found = op(*map_arrays(cuda.asarray, (*where, asked, given.problem, splits)), *bound)
+        before = map_arrays(np.copy, splits)
+        expected = search_rows.__wrapped__(*where, plain, given.problem, before)
+        assert_same(map_arrays(to_numpy, found), expected)
+    return expected
+
+
 def test_scatters(cuda):
     rng = np.random.default_rng(0)
     index, values = rng.integers(0, 9, 50), rng.integers(-(2**55), 2**55, (2, 50)).T
     check(cuda, scatter.add_at, index, values, 11)
     check(cuda, scatter.max_at, index, rng.normal(size=50), 11)
     check(cuda, scatter.put, values, np.array([7, 2]), values[:2] + 1)
+    check(cuda, scatter.list_marked, index > 5, int((index > 5).sum()))
 
 
 def test_the_budget_follows_free_memory(emulated, monkeypatch):
@@ -167,8 +190,7 @@ def test_search_rows(cuda, case, random_cuts):
     # Each search starts from the splits of the one before.
     for count, any_feature in [(3, True), (4, False), (WIDTH, False)]:
         search = plan(given, count, random_cuts=random_cuts, any_feature=any_feature)
-        args = given.X, given.rows, given.nodes, search, given.problem, splits
-        splits = check(cuda, search_rows, *args)
+        splits = check_search_rows(cuda, given, search, splits, surplus=100 * (count == 4))
     assert (splits.feature >= 0).sum() > 4
 
 
@@ -177,8 +199,7 @@ def test_search_rows_in_little_memory_and_on_few_warps(cuda, monkeypatch):
     monkeypatch.setattr(cuda_budget, "free_bytes", lambda like: 0)
     for module in ("small_nodes", "bin_search"):
         monkeypatch.setattr(f"gpureg.ops.cuda.{module}.BUSY_WARPS", 2)
-    args = given.X, given.rows, given.nodes, plan(given, 9), given.problem, unsplit(given)
-    check(cuda, search_rows, *args)
+    check_search_rows(cuda, given, plan(given, 9), unsplit(given))
 
 
 @pytest.mark.parametrize("coded", [False, True])

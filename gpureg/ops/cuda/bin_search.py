@@ -98,12 +98,9 @@ def offer_levels(
 
 
 @inline
-def _offer_bins(
-    contest: Contest, histograms: Array, edges: Bins, slot: int, position: int, node: int
-) -> None:
-    """Offer a feature's cuts. Each lane takes a stretch of bins, from the sum of those before."""
-    thread, feature = grid_index(), feature_at(contest.search, slot, position)
-    n_bins, tally_word = histograms.shape[3] - 1, contest.problem.packing.tally_word
+def sum_bins(contest: Contest, histograms: Array, slot: int, position: int) -> tuple[int, int]:
+    """Give each lane a stretch of bins, the sum of those before it, `missing` and `total`."""
+    thread, n_bins = grid_index(), histograms.shape[3] - 1
     stretch = (n_bins + LANES - 1) >> 5
     first = lane_index() * stretch
     last = min(first + stretch, n_bins)
@@ -115,6 +112,16 @@ def _offer_bins(
         contest.left[thread, word] = reached - own
         contest.missing[thread, word] = missing
         contest.total[thread, word] = from_lane(reached, LANES - 1) + missing
+    return first, last
+
+
+@inline
+def _offer_bins(
+    contest: Contest, histograms: Array, edges: Bins, slot: int, position: int, node: int
+) -> None:
+    thread, feature = grid_index(), feature_at(contest.search, slot, position)
+    tally_word = contest.problem.packing.tally_word
+    first, last = sum_bins(contest, histograms, slot, position)
     if contest.problem.traits.categorical[feature]:
         offer_levels(contest, histograms, slot, position, node, feature)
         return

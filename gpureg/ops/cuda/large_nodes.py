@@ -1,6 +1,6 @@
 """The search of large nodes' raw values, which many warps share.
 
-Categories and random cuts become histograms. Exact cuts need the device's sort.
+Categories and random cuts become histograms. Exact cuts of numbers need the device's sort.
 """
 
 from typing import NamedTuple
@@ -9,7 +9,7 @@ import numpy as np
 from cupyx import jit
 
 from gpureg.ops import rules
-from gpureg.ops.cuda.bin_search import search_bins
+from gpureg.ops.cuda.bin_search import offer_levels, search_bins, sum_bins
 from gpureg.ops.cuda.candidates import (
     Contest,
     enter,
@@ -42,24 +42,34 @@ class Sample(NamedTuple):
     nodes: Nodes
     search: Search
     problem: Problem
-    n_rows: int  # in those nodes
+    n_rows: int  # no fewer than those nodes have
+
+
+class _Listing(NamedTuple):
+    """The searched nodes' E rows end to end, for each of m features."""
+
+    values: Array  # (m E,)
+    runs: Array  # (m E,) int32: numbers each pair of a feature and a node
+    words: Array  # (C, E) int64
+    sums: Array  # (nodes, C, m, codes) uint64: the histograms of categorical features
 
 
 def search_large_nodes(sample: Sample, splits: Splits) -> Splits:
     search, problem, sizes = sample.search, sample.problem, budget(sample.X)
     n_words, (layers, width) = problem.packing.n_words, search.features.shape
-    if search.random_cuts or problem.limits.has_categories:
-        n_codes = MAX_LEVELS + 1 if problem.limits.has_categories else 3
-        step = max(1, sizes.histogram_bytes // (8 * n_words * width * n_codes))
+    n_codes = MAX_LEVELS + 1 if problem.limits.has_categories else 3 * search.random_cuts
+    n_histograms = sizes.histogram_bytes // (8 * n_words * max(n_codes, 1))
+    if search.random_cuts:
+        step = max(1, n_histograms // width)
         for first in range(0, len(search.which), step):
             features = search.features[first : first + step, :] if layers > 1 else search.features
             part = search._replace(which=search.which[first : first + step], features=features)
             splits = _search_cells(sample._replace(search=part), n_codes, splits)
-    if not search.random_cuts:
-        step = max(1, sizes.entries // (sample.n_rows * n_words))
-        for first in range(0, width, step):
-            part = search._replace(features=contiguous(search.features[:, first : first + step]))
-            splits = _search_sorted(sample._replace(search=part), splits)
+        return splits
+    step = min(sizes.entries // (sample.n_rows * n_words), n_histograms // len(search.which)) or 1
+    for first in range(0, width, step):
+        part = search._replace(features=contiguous(search.features[:, first : first + step]))
+        splits = _search_sorted(sample._replace(search=part), n_codes, splits)
     return splits
 
 
@@ -68,8 +78,7 @@ def _search_cells(sample: Sample, n_codes: int, splits: Splits) -> Splits:
     xp, size, width = namespace(X), len(search.which), search.features.shape[1]
     pieces = cut_nodes(nodes, search.which, n_rows, _THREAD_PIECE_ROWS)
     extremes = xp.full(2 * size * width, -1, dtype=xp.int32)
-    if search.random_cuts:
-        launch_threads(_find_ranges, pieces.bound * width, sample, pieces, extremes)
+    launch_threads(_find_ranges, pieces.bound * width, sample, pieces, extremes)
     histograms = xp.zeros((size, problem.packing.n_words, width, n_codes), dtype=xp.int64)
     drawn, sums = xp.empty((size, width), dtype=xp.float64), histograms.view(xp.uint64)
     launch_threads(_sum_cells, pieces.bound * width, sample, pieces, extremes, drawn, sums)
@@ -137,7 +146,7 @@ def _sum_cells(sample: Sample, pieces: Pieces, extremes: Array, drawn: Array, su
         jit.atomic_add(sums, (slot, word, position, sums.shape[3] - 1), missing)
 
 
-def _search_sorted(sample: Sample, splits: Splits) -> Splits:
+def _search_sorted(sample: Sample, n_codes: int, splits: Splits) -> Splits:
     """List the nodes' rows end to end, and sort each feature's values within each node."""
     X, _, nodes, search, problem, n_rows = sample
     xp, width, n_words = namespace(X), search.features.shape[1], problem.packing.n_words
@@ -145,7 +154,9 @@ def _search_sorted(sample: Sample, splits: Splits) -> Splits:
     stop = xp.cumulative_sum(sizes)
     values = xp.empty(width * n_rows, dtype=X.dtype)
     runs, words = xp.empty_like(values, dtype=xp.int32), xp.empty((n_words, n_rows), dtype=xp.int64)
-    launch_threads(_list_rows, n_rows, sample, stop, values, runs, words)
+    histograms = xp.zeros((len(stop), n_words, width, n_codes), dtype=xp.int64)
+    listing = _Listing(values, runs, words, histograms.view(xp.uint64))
+    launch_threads(_list_rows, n_rows, sample, stop, listing)
 
     order = sort_order(runs, with_nan_last(values))
     # One flat sum is the fastest kind, and differences of it are exact even if it wraps.
@@ -153,28 +164,38 @@ def _search_sorted(sample: Sample, splits: Splits) -> Splits:
     pieces = cut_ranges(stop - sizes, stop, n_rows)
     contest = new_contest(nodes, search, problem, splits, pieces.bound)
     columns = xp.reshape(xp.take(values, order), (width, n_rows))
-    launch_warps(_offer_sorted, pieces.bound, contest, pieces, columns, running)
+    launch_warps(_offer_sorted, pieces.bound, contest, pieces, columns, running, histograms)
     return settle_finalists(contest, pieces.ends, splits)
 
 
 @kernel
-def _list_rows(sample: Sample, stop: Array, values: Array, runs: Array, words: Array) -> None:
+def _list_rows(sample: Sample, stop: Array, listing: _Listing) -> None:
     entry = grid_index()
     if entry >= sample.n_rows:
         return
-    slot = first_above(stop, 0, len(stop) - 1, entry)
+    # Surplus entries repeat a row, in a run of their own that follows the nodes'.
+    run = first_above(stop, 0, len(stop), entry)
+    slot = min(run, len(stop) - 1)
     node = sample.search.which[slot]
-    row = sample.rows[sample.nodes.stop[node] - (stop[slot] - entry)]
-    for word in range(len(words)):
-        words[word, entry] = word_of(sample.problem, sample.nodes, node, row, word)
+    row = sample.rows[sample.nodes.stop[node] - max(stop[slot] - entry, 1)]
+    for word in range(len(listing.words)):
+        listing.words[word, entry] = word_of(sample.problem, sample.nodes, node, row, word)
     for position in range(sample.search.features.shape[1] + 0):
-        place = position * sample.n_rows + entry
-        values[place] = sample.X[row, feature_at(sample.search, slot, position)]
-        runs[place] = position * len(stop) + slot
+        place, feature = position * sample.n_rows + entry, feature_at(sample.search, slot, position)
+        listing.values[place] = sample.X[row, feature]
+        listing.runs[place] = position * (len(stop) + 1) + run
+        if sample.problem.traits.categorical[feature] and run == slot:
+            value = np.float64(sample.X[row, feature])
+            level = rules.level_of(value, np.isnan(value))
+            for word in range(len(listing.words)):
+                bits = np.uint64(listing.words[word, entry])
+                jit.atomic_add(listing.sums, (slot, word, position, level), bits)
 
 
 @kernel
-def _offer_sorted(contest: Contest, pieces: Pieces, columns: Array, running: Array) -> None:
+def _offer_sorted(
+    contest: Contest, pieces: Pieces, columns: Array, running: Array, histograms: Array
+) -> None:
     slot, begin, end = locate(pieces, warp_index())
     if slot < 0:
         return
@@ -184,6 +205,9 @@ def _offer_sorted(contest: Contest, pieces: Pieces, columns: Array, running: Arr
     for position in range(len(columns)):
         feature = feature_at(contest.search, slot, position)
         if contest.problem.traits.categorical[feature]:
+            if begin == start:
+                sum_bins(contest, histograms, slot, position)
+                offer_levels(contest, histograms, slot, position, node, feature)
             continue
         present = _end_of_numbers(columns, position, start, stop)
         for i in range(begin + lane_index(), min(end, present), LANES):

@@ -22,3 +22,9 @@ def max_at(index: Array, values: Array, size: int) -> Array:
 def put(target: Array, index: Array, values: Array) -> Array:
     target[index] = values
     return target
+
+
+def list_marked(mask: Array, count: int) -> Array:
+    xp = namespace(mask)
+    reached = xp.cumulative_sum(xp.astype(mask, xp.int64))
+    return xp.searchsorted(reached, xp.arange(count, dtype=xp.int64), side="right")

@@ -43,11 +43,10 @@ def arange(size: int, like: Array, dtype: object = None) -> Array:
     return xp.arange(size, dtype=xp.int64 if dtype is None else dtype, device=like.device)
 
 
+@dispatched
 def list_marked(mask: Array, count: int) -> Array:
-    """Return where `mask` is set. Unlike `nonzero` it is told how often, and so needs no wait."""
-    xp = namespace(mask)
-    reached = xp.cumulative_sum(xp.astype(mask, xp.int64))
-    return xp.searchsorted(reached, arange(count, mask), side="right")
+    """Return where `mask` is set. Being told how often, a GPU need not be waited for."""
+    return namespace(mask).nonzero(mask)[0]
 
 
 def range_sums(values: Array, start: Array, stop: Array) -> Array:

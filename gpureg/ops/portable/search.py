@@ -92,7 +92,7 @@ def search_many_rows(
     splits: Splits,
     n_rows: int,
 ) -> Splits:
-    """Do `search_rows` on large nodes, which are known to have `n_rows` in all."""
+    """Do `search_rows` on large nodes, which are known to have at most `n_rows` in all."""
     return search_rows(X, rows, nodes, search, problem, splits)
 
 
