@@ -8,6 +8,7 @@ from gpureg.estimators.random_forest import RandomForestRegressor
 from gpureg.estimators.svr import SVR
 from gpureg.inputs.device_table import DeviceTable
 from gpureg.inputs.transfer import to_device
+from gpureg.saving import load
 from gpureg.trees.rounds import Round
 from gpureg.trees.view import Tree
 
@@ -22,5 +23,6 @@ __all__ = [
     "RandomForestRegressor",
     "Round",
     "Tree",
+    "load",
     "to_device",
 ]

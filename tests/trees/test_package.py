@@ -12,7 +12,9 @@ import gpureg
 ROOT = Path(gpureg.__file__).parent
 # The parts that each part may import, besides itself, `typing` and `progress`.
 BELOW = {
-    "estimators": {"inputs", "metrics", "trees", "pairwise", "ops"},
+    "saving": {"estimators", "trees", "pairwise", "ops"},
+    # The one import that points up: the `save` method makes it when it is called.
+    "estimators": {"inputs", "metrics", "trees", "pairwise", "ops", "saving"},
     "inputs": {"ops"},
     "metrics": {"ops"},
     "trees": {"ops"},
@@ -33,6 +35,7 @@ def imports(part):
 def test_the_public_names():
     models = ["DecisionTree", "RandomForest", "ExtraTrees", "GradientBoosting", "KNeighbors"]
     others = {"KNeighborsRegressorCV", "SVR", "Round", "Tree", "DeviceTable", "to_device"}
+    others |= {"load"}
     assert set(gpureg.__all__) == {f"{name}Regressor" for name in models} | others
     assert all(callable(getattr(gpureg, name)) for name in gpureg.__all__)
 
