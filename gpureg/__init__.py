@@ -1,5 +1,8 @@
 """Six fast regressors for NumPy and CuPy arrays."""
 
+from gpureg.comparison.result import Comparison
+from gpureg.comparison.run import compare
+from gpureg.comparison.scaled import ScaledRegressor
 from gpureg.estimators.decision_tree import DecisionTreeRegressor
 from gpureg.estimators.extra_trees import ExtraTreesRegressor
 from gpureg.estimators.gradient_boosting import GradientBoostingRegressor
@@ -14,6 +17,7 @@ from gpureg.trees.view import Tree
 
 __all__ = [
     "SVR",
+    "Comparison",
     "DecisionTreeRegressor",
     "DeviceTable",
     "ExtraTreesRegressor",
@@ -22,7 +26,9 @@ __all__ = [
     "KNeighborsRegressorCV",
     "RandomForestRegressor",
     "Round",
+    "ScaledRegressor",
     "Tree",
+    "compare",
     "load",
     "to_device",
 ]

@@ -7,7 +7,19 @@ from gpureg.typing import Array
 def mean_squared_error(y: Array, predicted: Array, weights: Array | None = None) -> float:
     """Return the weighted mean squared error, averaged over the targets."""
     y, predicted = _as_columns(y, predicted)
-    return float(namespace(y).mean(_column_means((y - predicted) ** 2, weights)))
+    return float(namespace(y).mean(column_means((y - predicted) ** 2, weights)))
+
+
+def root_mean_squared_error(y: Array, predicted: Array, weights: Array | None = None) -> float:
+    """Return the root of each target's weighted mean squared error, averaged over the targets."""
+    xp, (y, predicted) = namespace(y), _as_columns(y, predicted)
+    return float(xp.mean(xp.sqrt(column_means((y - predicted) ** 2, weights))))
+
+
+def mean_absolute_error(y: Array, predicted: Array, weights: Array | None = None) -> float:
+    """Return the weighted mean absolute error, averaged over the targets."""
+    xp, (y, predicted) = namespace(y), _as_columns(y, predicted)
+    return float(xp.mean(column_means(xp.abs(y - predicted), weights)))
 
 
 def r2_score(y: Array, predicted: Array, weights: Array | None = None) -> float:
@@ -16,9 +28,9 @@ def r2_score(y: Array, predicted: Array, weights: Array | None = None) -> float:
     y, predicted = _as_columns(y, predicted)
     if y.shape[0] < 2:
         return float("nan")
-    error = _column_means((y - predicted) ** 2, weights)
+    error = column_means((y - predicted) ** 2, weights)
     shifted = y - y[:1, :]  # A constant target then has a variance of exactly zero.
-    variance = _column_means((shifted - _column_means(shifted, weights)) ** 2, weights)
+    variance = column_means((shifted - column_means(shifted, weights)) ** 2, weights)
     varies = variance > 0
     explained = 1 - error / xp.where(varies, variance, 1.0)
     return float(xp.mean(xp.where(varies, explained, xp.astype(error == 0, xp.float64))))
@@ -32,7 +44,8 @@ def _as_columns(y: Array, predicted: Array) -> tuple[Array, Array]:
     return y, predicted
 
 
-def _column_means(values: Array, weights: Array | None) -> Array:
+def column_means(values: Array, weights: Array | None) -> Array:
+    """Return the weighted mean of each column."""
     xp = namespace(values)
     if weights is None:
         return xp.mean(values, axis=0)

@@ -46,7 +46,8 @@ class ShownBar(Bar):
             if value is not None
         ]
         with self._lock:
-            self._bar.set_postfix_str(", ".join(texts), refresh=False)
+            # tqdm skips updates that come too soon, and long work may follow a mere change of text.
+            self._bar.set_postfix_str(", ".join(texts), refresh=done == 0)
             self._bar.update(done)
 
     def __exit__(self, error_type: object, error: object, traceback: object) -> None:

@@ -12,6 +12,7 @@ import gpureg
 ROOT = Path(gpureg.__file__).parent
 # The parts that each part may import, besides itself, `typing` and `progress`.
 BELOW = {
+    "comparison": {"estimators", "inputs", "metrics", "ops", "plot"},
     "saving": {"estimators", "trees", "pairwise", "ops"},
     # The one import that points up: the `save` method makes it when it is called.
     "estimators": {"inputs", "metrics", "trees", "pairwise", "ops", "saving"},
@@ -36,6 +37,7 @@ def test_the_public_names():
     models = ["DecisionTree", "RandomForest", "ExtraTrees", "GradientBoosting", "KNeighbors"]
     others = {"KNeighborsRegressorCV", "SVR", "Round", "Tree", "DeviceTable", "to_device"}
     others |= {"load"}
+    others |= {"compare", "Comparison", "ScaledRegressor"}
     assert set(gpureg.__all__) == {f"{name}Regressor" for name in models} | others
     assert all(callable(getattr(gpureg, name)) for name in gpureg.__all__)
 

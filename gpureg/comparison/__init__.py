@@ -1,0 +1,1 @@
+"""Cross-validating several models on the same folds."""
