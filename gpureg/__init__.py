@@ -1,5 +1,6 @@
 """Six fast regressors for NumPy and CuPy arrays."""
 
+from gpureg import export as export
 from gpureg.comparison.result import Comparison
 from gpureg.comparison.run import compare
 from gpureg.comparison.scaled import ScaledRegressor

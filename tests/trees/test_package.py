@@ -16,6 +16,7 @@ BELOW = {
     "saving": {"estimators", "trees", "pairwise", "ops"},
     # The one import that points up: the `save` method makes it when it is called.
     "estimators": {"inputs", "metrics", "trees", "pairwise", "ops", "saving"},
+    "export": {"estimators", "inputs", "trees", "ops"},
     "inputs": {"ops"},
     "metrics": {"ops"},
     "trees": {"ops"},
