@@ -1,5 +1,6 @@
 """What is timed. A case's name is `group/what`, and `--cases` matches it with wildcards."""
 
+import math
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -41,7 +42,15 @@ class Case(NamedTuple):
 
 
 def all_cases(folder: Path | None) -> list[Case]:
-    return [*_headline(), *_small(), *_features(), *_large(), *(_tables(folder) if folder else [])]
+    cases = [*_headline(), *_small(), *_features(), *_predictions(), *_shapes(), *_knn(), *_svr()]
+    cases += [*_large(), *(_tables(folder) if folder else [])]
+    return cases + [_on_one_core(case) for case in cases if case.name.startswith("headline/")]
+
+
+def _on_one_core(case: Case) -> Case:
+    """Return the case whose ratio is gpureg's speed-up from one core to all."""
+    name = case.name.replace("headline/", "cores/")
+    return case._replace(name=name, peers="gpureg:one-core", target=None)
 
 
 # fmt: off
@@ -106,7 +115,94 @@ def _features() -> list[Case]:
           for name, value in forests.items()),
         Case("feature/tree-ccp_alpha", "tree", Data(50 * K), {"ccp_alpha": 0.01}),
         Case("feature/forest-oob", "forest", Data(50 * K), {"n_estimators": 40, "oob_score": True}),
+        Case("feature/forest-oob_importance", "forest", Data(30 * K),
+             TWENTY | {"oob_importance": True}, peers="sklearn"),
+        Case("feature/forest-quantiles", "forest", Data(20 * K), TWENTY | {"quantile": 0.9}, "both",
+             "quantile-forest"),
     ]
+
+
+def _predictions() -> list[Case]:
+    data = Data(30 * K, queries=250 * K)
+    twisted = {twist: (data._replace(twist=twist), {})
+               for twist in ("float64", "fortran", "dataframe", "missing", "categories")}
+    boosting = twisted | {
+        "depth-3": (data, {"max_depth": 3}),
+        "depth-10": (data, {"max_depth": 10}),
+        "3-features": (data._replace(features=3), {}),
+        "1000-features": (Data(3 * K, K, 25 * K), {}),
+    }
+    return [
+        *(Case(f"predict/boosting-{name}", "boosting", data, parameters, "predict", BOOSTERS)
+          for name, (data, parameters) in boosting.items()),
+        Case("predict/boosting-targets", "boosting", data._replace(twist="targets"), {}, "predict",
+             "xgboost"),
+        Case("predict/tree", "tree", data, {}, "predict"),
+        Case("predict/forest-depth-8", "forest", data, TWENTY | {"max_depth": 8}, "predict"),
+        Case("predict/forest-quantiles", "forest", data._replace(queries=25 * K),
+             TWENTY | {"quantile": 0.9}, "predict", "quantile-forest"),
+    ]
+
+
+def _shapes() -> list[Case]:
+    cases = []
+    for model, rows, parameters in [("tree", 50 * K, {}), ("forest", 30 * K, TWENTY),
+                                    ("extra", 50 * K, TWENTY), ("boosting", 200 * K, {})]:
+        shapes = {
+            "3-features": Data(4 * rows, 3),
+            "1000-features": Data(rows // 25, K),
+            "skewed": Data(rows, twist="skewed"),
+            "discrete": Data(rows, twist="discrete"),
+        }
+        cases += [Case(f"shape/{model}-{name}", model, data, parameters)
+                  for name, data in shapes.items()]
+    return cases
+
+
+def _knn() -> list[Case]:
+    data, trees = Data(50 * K), "sklearn:kd_tree intelex:kd_tree scipy"
+    variants = [
+        ("chebyshev", Data(30 * K), {"p": math.inf}, None),
+        ("p-3", Data(5 * K), {"p": 3}, None),
+        ("cosine", data, {"metric": "cosine"}, "intelex faiss"),
+        ("precomputed", Data(8 * K, queries=8 * K, pairs="distances"), {"metric": "precomputed"},
+         "sklearn"),
+        ("distance-weights", data, {"weights": "distance"}, None),
+        ("sample-weights", data._replace(twist="light-weights"), {}, "faiss"),
+        ("k-1", data, {"n_neighbors": 1}, None),
+        ("k-200", data, {"n_neighbors": 200}, None),
+        *((twist, data._replace(twist=twist), {}, None)
+          for twist in ("targets", "float64", "dataframe", "skewed", "discrete")),
+        ("3-features-discrete", Data(50 * K, 3, twist="discrete"), {}, trees),
+        ("8-features", Data(100 * K, 8), {}, f"{trees} intelex"),
+        ("256-features", Data(30 * K, 256), {}, None),
+        ("1000-features", Data(20 * K, K, 4 * K), {}, None),
+        ("10-queries", Data(500 * K, queries=10), {}, None),
+        ("10-queries-3-features", Data(M, 3, 10), {}, LOW_DIMENSIONS),
+        ("300-queries", Data(500 * K, queries=300), {}, None),
+    ]
+    return [
+        *(Case(f"knn/{name}", "knn", data, parameters, "both", peers)
+          for name, data, parameters, peers in variants),
+        Case("knn/cv", "knn-cv", Data(25 * K), peers=PEERS["knn"]),
+    ]
+
+
+def _svr() -> list[Case]:
+    data = Data(8 * K, scaled=True)
+    variants = [
+        *((kernel, data, {"kernel": kernel}) for kernel in ("poly", "sigmoid")),
+        ("linear", data._replace(rows=4 * K), {"kernel": "linear"}),
+        ("precomputed", data._replace(rows=5 * K, pairs="rbf"), {"kernel": "precomputed"}),
+        *((twist, data._replace(twist=twist), {})
+          for twist in ("weights", "float64", "skewed", "discrete")),
+        ("dataframe", Data(8 * K, twist="dataframe"), {}),
+        ("3-features", data._replace(features=3), {}),
+        ("256-features", data._replace(rows=5 * K, features=256), {}),
+        ("1000-features", data._replace(rows=3 * K, features=K), {}),
+    ]
+    return [Case(f"svr/{name}-{timed}", "svr", data, parameters, timed)
+            for name, data, parameters in variants for timed in ("fit", "predict")]
 # fmt: on
 
 

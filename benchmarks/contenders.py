@@ -10,8 +10,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from joblib import cpu_count
+from threadpoolctl import threadpool_limits
 
 from benchmarks.data import Rows
+from benchmarks.recipes import IndexRegressor, LeaveOneOut, OutOfBagImportance
 
 MODULES = {
     "gpureg": "gpureg",
@@ -22,6 +24,7 @@ MODULES = {
     "catboost": "catboost",
     "faiss": "faiss",
     "scipy": "scipy",
+    "quantile-forest": "quantile_forest",
 }
 CLASSES = {
     "tree": ("tree", "DecisionTreeRegressor"),
@@ -29,6 +32,7 @@ CLASSES = {
     "extra": ("ensemble", "ExtraTreesRegressor"),
     "boosting": ("ensemble", "GradientBoostingRegressor"),
     "knn": ("neighbors", "KNeighborsRegressor"),
+    "knn-cv": ("neighbors", "KNeighborsRegressorCV"),
     "svr": ("svm", "SVR"),
 }
 FOREST = {"n_estimators": 100, "max_features": 1 / 3, "random_state": 0}
@@ -38,6 +42,7 @@ DEFAULTS = {
     "extra": FOREST,
     "boosting": {"n_estimators": 100, "max_depth": 6, "learning_rate": 0.1, "random_state": 0},
     "knn": {"n_neighbors": 10},
+    "knn-cv": {"n_neighbors": 30},
     "svr": {},
 }
 
@@ -72,7 +77,11 @@ class Contender:
 
     def __init__(self, name: str, model: str, parameters: dict[str, Any], train: Rows) -> None:
         self.library, self.model = library_of(name), model
-        self.estimator = _build(name, model, DEFAULTS[model] | parameters, train)
+        parameters = DEFAULTS[model] | parameters
+        self.quantile = (
+            parameters.pop("quantile") if model == "forest" and "quantile" in parameters else None
+        )
+        self.estimator = _build(name, model, parameters, train)
         self.intercept = 0.0
 
     def adapt(self, rows: Rows) -> Rows:
@@ -94,6 +103,9 @@ class Contender:
         self.estimator.fit(rows.X, rows.y, **weights, **self._offset(rows))
 
     def predict(self, rows: Rows) -> np.ndarray:
+        if self.quantile is not None:
+            method = "predict_quantiles" if self.library == "gpureg" else "predict"
+            return getattr(self.estimator, method)(rows.X, quantiles=self.quantile)
         return self.estimator.predict(rows.X, **self._offset(rows))
 
     def _offset(self, rows: Rows) -> dict[str, np.ndarray]:
@@ -111,9 +123,21 @@ def _build(name: str, model: str, parameters: dict[str, Any], train: Rows) -> An
     if library == "gpureg":
         if parameters.get("loss") == "user":
             parameters = parameters | {"loss": _user_loss}
+        if variant == "one-core":
+            threadpool_limits(1)  # Each contender has a process of its own.
+            parameters = parameters | {"n_jobs": 1}
         return getattr(import_module("gpureg"), class_name)(**parameters)
+    if model == "knn-cv":
+        one_more = parameters | {"n_neighbors": parameters["n_neighbors"] + 1}
+        return LeaveOneOut(_build(name, "knn", one_more, train))
+    if parameters.get("oob_importance"):
+        rest = {key: value for key, value in parameters.items() if key != "oob_importance"}
+        return OutOfBagImportance(_build(name, model, rest, train))
+    if library == "quantile-forest":
+        forest = import_module(MODULES[library]).RandomForestQuantileRegressor
+        return forest(**parameters, n_jobs=cpu_count())
     if library in ("faiss", "scipy"):
-        return _IndexRegressor(library, **parameters)
+        return IndexRegressor(library, **parameters)
     if model == "boosting" and variant != "classic":
         return _build_booster(library, parameters, train)
     if variant == "liblinear":
@@ -178,27 +202,3 @@ def _build_booster(library: str, parameters: dict[str, Any], train: Rows) -> Any
         verbose=False,
         allow_writing_files=False,
     )
-
-
-class _IndexRegressor:
-    """KNN regression on FAISS's exact index or SciPy's k-d tree."""
-
-    def __init__(self, library: str, n_neighbors: int, p: int = 2) -> None:
-        self.library, self.k, self.p = library, n_neighbors, p
-        self.module = import_module("faiss" if library == "faiss" else "scipy.spatial")
-
-    def fit(self, X: np.ndarray, y: np.ndarray) -> None:
-        self.y = y
-        if self.library == "scipy":
-            self.index = self.module.cKDTree(X, balanced_tree=False)
-        else:
-            metric = {1: self.module.METRIC_L1, 2: self.module.METRIC_L2}[self.p]
-            self.index = self.module.IndexFlat(X.shape[1], metric)
-            self.index.add(X)
-
-    def predict(self, X: np.ndarray) -> np.ndarray:
-        if self.library == "scipy":
-            _, rows = self.index.query(X, self.k, p=self.p, workers=min(cpu_count(), len(X)))
-        else:
-            _, rows = self.index.search(X, self.k)
-        return self.y[rows].mean(axis=1)

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from sklearn.metrics.pairwise import euclidean_distances, rbf_kernel
 
 from gpureg.datasets import make_friedman
 
@@ -22,6 +23,7 @@ class Data(NamedTuple):
     twist: str | None = None  # How generated data departs from a plain array: see _generate.
     exposure: str | None = None  # A table's column whose logarithm is the offset.
     seed: int = 0
+    pairs: str | None = None  # "distances" or "rbf", to the training rows, in place of features.
 
 
 class Rows(NamedTuple):
@@ -54,6 +56,9 @@ def load(data: Data) -> tuple[Rows, Rows]:
             for part in (fitted, other):
                 part -= centre
                 part /= np.where(spread > 0, spread, 1)
+    if data.pairs:
+        between = {"distances": euclidean_distances, "rbf": rbf_kernel}[data.pairs]
+        return train._replace(X=between(train.X)), test._replace(X=between(test.X, train.X))
     return train, test
 
 
@@ -71,6 +76,12 @@ def _generate(data: Data) -> Rows:
             X[random.random(X.shape, np.float32) < 0.1] = np.nan
         case "weights":
             weights = random.uniform(0.5, 2, count)
+        case "light-weights":
+            weights = random.uniform(0.1, 1, count)
+        case "skewed":
+            X = np.exp(8 * X)
+        case "discrete":
+            X = np.floor(X * (2 + np.arange(data.features, dtype=np.float32) % 8))
         case "targets":
             y = np.c_[y, 10 * X[:, 0] * X[:, -1] + y / 2, y * X[:, 1]]
         case "counts":

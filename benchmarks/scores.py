@@ -12,7 +12,7 @@ def held_out_error(y: np.ndarray, predicted: np.ndarray, parameters: dict[str, A
     powers = {"poisson": 1, "gamma": 2, "tweedie": parameters.get("tweedie_power")}
     if loss in powers:
         return float(metrics.mean_tweedie_deviance(y, predicted, power=powers[loss]))
-    if loss == "quantile":
+    if "quantile" in parameters:
         return float(metrics.mean_pinball_loss(y, predicted, alpha=parameters["quantile"]))
     if loss == "absolute_error":
         return float(metrics.mean_absolute_error(y, predicted))

@@ -41,9 +41,10 @@ def run_cases(
 ) -> Iterator[dict[str, Any]]:
     """Yield one record a case."""
     workers: dict[str, Worker] = {}
+    allowed = {"gpureg", *libraries}
     try:
         for case in cases:
-            peers = [name for name in case.peer_names() if library_of(name) in libraries]
+            peers = [name for name in case.peer_names() if library_of(name) in allowed]
             names = ["gpureg", *filter(is_installed, peers)]
             for name in names:
                 # Memory that an earlier case freed would hide this one's.
@@ -89,7 +90,7 @@ def _run_case(
     patience, baselines = max(limit, SET_UP_SECONDS), {}
     for name, result in results.items():
         attempt(name, patience, start_trial, name, case)
-        allowed = patience if name == "gpureg" else limit + 10
+        allowed = patience if library_of(name) == "gpureg" else limit + 10
         result.warm_up_seconds = attempt(name, allowed, call_trial, name, "warm_up")
         baselines[name] = workers[name].resident_bytes()
     if not case.memory:
@@ -111,7 +112,7 @@ def _run_case(
             result.added_megabytes = max(0, workers[name].peak_bytes - baselines[name]) / 1e6
         if scored := attempt(name, patience, call_trial, name, "score"):
             result.error, predictions[name] = scored
-            if case.model == "knn" and "gpureg" in predictions:
+            if case.model.startswith("knn") and "gpureg" in predictions:
                 same = np.isclose(predictions[name], predictions["gpureg"], rtol=1e-4, atol=1e-5)
                 result.same_predictions = float(same.mean())
         if workers[name].alive:

@@ -36,8 +36,10 @@ class Trial:
     def warm_up(self) -> float:
         """Return the time of a first small fit and predict, which includes any compiling."""
         start = time.perf_counter()
-        self.contender.fit(self.train.select(slice(WARM_UP_ROWS)))
-        self.contender.predict(self.test.select(slice(WARM_UP_ROWS)))
+        # A matrix of distances or kernel values has a column for each training row.
+        rows = slice(None if self.case.data.pairs else WARM_UP_ROWS)
+        self.contender.fit(self.train.select(rows))
+        self.contender.predict(self.test.select(rows))
         seconds = time.perf_counter() - start
         if self.case.timed in ("predict", "one-row"):
             self.contender.fit(self.train)
