@@ -6,7 +6,8 @@ from gpureg.ops import rules
 from gpureg.ops.devices import contiguous, namespace
 from gpureg.ops.portable.leaves import Groups, add_to_rows
 from gpureg.ops.portable.nodes import measure
-from gpureg.ops.portable.sampling import draw_features, sample_rows
+from gpureg.ops.portable.rows import all_rows, some_rows
+from gpureg.ops.portable.sampling import draw_features
 from gpureg.ops.portable.scatter import arange, interleave, put
 from gpureg.ops.portable.walk import add_trees
 from gpureg.ops.structures import Limits, Problem, Trees
@@ -41,9 +42,9 @@ class Booster:
             shared = (sum(hessian[k, :] for k in range(y.shape[0])) / y.shape[0])[None, :]
         problem = self._pose(descent, shared, train)
 
-        rows, pool = arange(X.shape[0], X, xp.int32), arange(X.shape[1], X, xp.int32)
+        rows, pool = all_rows(X, X.shape[0]), arange(X.shape[1], X, xp.int32)
         if self.subsample < 1:
-            drawn = sample_rows(key, X.shape[0], self.subsample)
+            drawn = some_rows(X, key, self.subsample)
             rows = drawn if drawn.shape[0] else rows
         if self.pool_size < X.shape[1]:
             pool = draw_features(rules.draw(key, rules.POOL_STREAM, 0), pool, self.pool_size)[0, :]

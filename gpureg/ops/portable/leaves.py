@@ -8,7 +8,7 @@ from typing import NamedTuple
 from gpureg.ops import rules
 from gpureg.ops.devices import contiguous, namespace
 from gpureg.ops.dispatch import dispatched
-from gpureg.ops.portable.scatter import add_at, expand_ranges, put, sort_order
+from gpureg.ops.portable.scatter import add_at, expand_ranges, put, range_sums, sort_order
 from gpureg.ops.primitives import to_float, to_int
 from gpureg.typing import Array
 
@@ -64,15 +64,33 @@ def clipped_means(
     values: Array, weights: Array, groups: Groups, centres: Array, radius: float
 ) -> tuple[Array, Array]:
     """Return each leaf's mean of `value - centre` clipped to ±radius, and its share unclipped."""
+    total = group_weights(weights, groups)
+    scale = rules.full_scale(namespace(values).full_like(centres, radius), total)
+    return means_of(clipped_sums(values, weights, groups, centres, radius, scale), scale, total)
+
+
+def group_weights(weights: Array, groups: Groups) -> Array:
+    """Return each leaf's int64 weight."""
+    if weights.shape[0] == 0:
+        return groups.stop - groups.start
+    return range_sums(namespace(weights).take(weights, groups.rows), groups.start, groups.stop)
+
+
+def clipped_sums(
+    values: Array, weights: Array, groups: Groups, centres: Array, radius: float, scale: Array
+) -> tuple[Array, Array]:
+    """Return the int64 sums behind `clipped_means`, at each leaf's scale."""
     xp, size = namespace(values), centres.shape[0]
     owner, value, weight = _gather(values, weights, groups)
-    total = add_at(owner, weight, size)
-    scale = rules.full_scale(xp.full_like(centres, radius), total)
     deviation = value - xp.take(centres, owner)
     clipped = rules.clip(deviation, -radius, radius)
     sums = add_at(owner, rules.fixed(clipped, xp.take(scale, owner), weight), size)
-    inside = add_at(owner, to_int(clipped == deviation) * weight, size)
-    return to_float(sums) / scale / to_float(total), to_float(inside) / to_float(total)
+    return sums, add_at(owner, to_int(clipped == deviation) * weight, size)
+
+
+def means_of(sums: tuple[Array, Array], scale: Array, total: Array) -> tuple[Array, Array]:
+    """Turn `clipped_sums` into `clipped_means`."""
+    return to_float(sums[0]) / scale / to_float(total), to_float(sums[1]) / to_float(total)
 
 
 def _gather(values: Array, weights: Array, groups: Groups) -> tuple[Array, Array, Array]:

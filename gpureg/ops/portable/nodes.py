@@ -31,6 +31,36 @@ class Entries(NamedTuple):
     tally: Array  # (E,)
 
 
+class Extent(NamedTuple):
+    """What each node's rows range over."""
+
+    low: Array  # (N, K)
+    high: Array  # (N, K)
+    heaviest: Array  # (N,)
+    copies: Array  # (N,) int64
+    tally: Array  # (N,) int64
+
+
+class Scales(NamedTuple):
+    """The fixed point of each node's moments."""
+
+    centre: Array  # (N, K)
+    reach: Array  # (N,) the largest deviation from the centre
+    span: Array  # (N,) the power of two above that
+    fine: Array  # (N,)
+    weight_scale: Array  # (N,)
+
+
+class Moments(NamedTuple):
+    """The int64 sums over each node's rows."""
+
+    sums: Array  # (N, K)
+    absolute: Array  # (N, K)
+    squares: Array  # (N, K)
+    faint: Array  # (N, K)
+    weight: Array  # (N,)
+
+
 @dispatched
 def new_nodes(like: Array, size: int, n_targets: int) -> Nodes:
     """Allocate nodes without filling them."""
@@ -106,48 +136,71 @@ def measure(rows: Array, nodes: Nodes, problem: Problem) -> tuple[Nodes, Array]:
 
     Also returns each node's tally of faint rows: those that its largest target would blur.
     """
-    xp, limits = namespace(rows), problem.limits
-    size, n_targets = nodes.floor.shape
     entries = list_entries(rows, nodes.start, nodes.stop, nodes.tree, problem)
-    owner, copies = entries.owner, entries.copies[:, None]
+    extent = extent_of(entries, nodes.start.shape[0])
+    scales = scales_for(extent, problem)
+    return from_moments(nodes, problem, extent, scales, moments_of(entries, scales))
+
+
+def extent_of(entries: Entries, size: int) -> Extent:
+    """Take the first pass of `measure` over the rows of `size` nodes."""
+    xp, owner, n_targets = namespace(entries.owner), entries.owner, entries.targets.shape[1]
 
     def extremes(sign: float) -> Array:
         columns = [max_at(owner, sign * entries.targets[:, k], size) for k in range(n_targets)]
         return sign * xp.stack(columns, axis=1)
 
-    low, high = extremes(-1.0), extremes(1.0)
+    copies, tally = add_at(owner, entries.copies, size), add_at(owner, entries.tally, size)
+    return Extent(extremes(-1.0), extremes(1.0), max_at(owner, entries.weight, size), copies, tally)
+
+
+def scales_for(extent: Extent, problem: Problem) -> Scales:
+    """Choose the fixed point in which each node's moments are summed."""
+    xp, (low, high, heaviest, copies, _) = namespace(extent.low), extent
     centre = xp.zeros_like(low) if problem.newton else low + 0.0
     reach = xp.max(xp.maximum(high - centre, centre - low), axis=1)
-    heaviest = max_at(owner, entries.weight, size)
-    all_copies = add_at(owner, entries.copies, size)
-    tally = add_at(owner, entries.tally, size)
-
-    fine = rules.full_scale(reach if problem.newton else reach * heaviest, all_copies)
-    span = rules.power_of_two_above(reach)
+    fine = rules.full_scale(reach if problem.newton else reach * heaviest, copies)
     weight_scale = xp.ones_like(fine)
     if problem.weights.shape[0]:
-        weight_scale = rules.full_scale(heaviest, all_copies)
+        weight_scale = rules.full_scale(heaviest, copies)
+    return Scales(centre, reach, rules.power_of_two_above(reach), fine, weight_scale)
 
-    deviation = entries.targets - xp.take(centre, owner, axis=0)
-    weighted, row_fine = deviation * entries.factor[:, None], xp.take(fine, owner)[:, None]
-    terms = rules.fixed(weighted, row_fine, copies)
-    sums = add_at(owner, terms, size)
-    magnitude = xp.max(add_at(owner, xp.abs(terms), size), axis=1) + all_copies
-    relative = deviation / xp.take(span, owner)[:, None]
-    squares = add_at(owner, rules.fixed(weighted * relative, row_fine, copies), size)
-    is_faint = rules.is_faint(xp.abs(deviation), xp.take(reach, owner)[:, None])
-    faint = xp.max(add_at(owner, to_int(is_faint) * entries.tally[:, None], size), axis=1)
-    weight = rules.fixed_weight(entries.weight, xp.take(weight_scale, owner), entries.copies)
-    weight = to_float(add_at(owner, weight, size)) / weight_scale
 
-    scatters = rules.scatter(squares, sums, weight[:, None], (fine * span)[:, None])
+def moments_of(entries: Entries, scales: Scales) -> Moments:
+    """Take the second pass of `measure`."""
+    xp, owner, size = namespace(entries.owner), entries.owner, scales.fine.shape[0]
+    copies = entries.copies[:, None]
+    deviation = entries.targets - xp.take(scales.centre, owner, axis=0)
+    weighted, fine = deviation * entries.factor[:, None], xp.take(scales.fine, owner)[:, None]
+    terms = rules.fixed(weighted, fine, copies)
+    relative = deviation / xp.take(scales.span, owner)[:, None]
+    is_faint = rules.is_faint(xp.abs(deviation), xp.take(scales.reach, owner)[:, None])
+    weight = rules.fixed_weight(entries.weight, xp.take(scales.weight_scale, owner), entries.copies)
+    return Moments(
+        add_at(owner, terms, size),
+        add_at(owner, xp.abs(terms), size),
+        add_at(owner, rules.fixed(weighted * relative, fine, copies), size),
+        add_at(owner, to_int(is_faint) * entries.tally[:, None], size),
+        add_at(owner, weight, size),
+    )
+
+
+def from_moments(
+    nodes: Nodes, problem: Problem, extent: Extent, scales: Scales, moments: Moments
+) -> tuple[Nodes, Array]:
+    """Finish `measure`, with no more need of the rows."""
+    xp, limits, n_targets = namespace(extent.low), problem.limits, extent.low.shape[1]
+    (centre, reach, span, fine, weight_scale), tally = scales, extent.tally
+    magnitude = xp.max(moments.absolute, axis=1) + extent.copies
+    weight = to_float(moments.weight) / weight_scale
+    scatters = rules.scatter(moments.squares, moments.sums, weight[:, None], (fine * span)[:, None])
     spread = scatters[:, 0]
     for k in range(1, n_targets):
         spread = spread + scatters[:, k]
     spread = spread * (span / fine)
-    pull = rules.shrink(to_float(sums) / fine[:, None], limits.reg_alpha)
+    pull = rules.shrink(to_float(moments.sums) / fine[:, None], limits.reg_alpha)
     mass = weight[:, None] + limits.reg_lambda
-    value = rules.leaf_value(centre, pull, mass, -xp.inf, xp.inf if problem.newton else high)
+    value = rules.leaf_value(centre, pull, mass, -xp.inf, xp.inf if problem.newton else extent.high)
     measured = nodes._replace(
         centre=centre,
         scale=rules.packed_scale(fine, magnitude, xp.full_like(tally, problem.packing.shift)),
@@ -160,7 +213,7 @@ def measure(rows: Array, nodes: Nodes, problem: Problem) -> tuple[Nodes, Array]:
         impurity=xp.full_like(weight, xp.nan) if problem.newton else spread / weight / n_targets,
         varies=reach > 0,
     )
-    return measured, faint
+    return measured, xp.max(moments.faint, axis=1)
 
 
 @dispatched

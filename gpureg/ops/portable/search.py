@@ -66,7 +66,7 @@ def search_rows(
         if present.shape[0]:
             run, value = xp.take(run, present), xp.take(value, present) + 0.0
             row_words = xp.take(words, present // width, axis=0)
-            cells = _cells(run, value, row_words, nodes, part, problem)
+            cells = merge_cells(run, value, row_words, nodes, part, problem)
             splits = offer_cells(cells, totals, nodes, part, problem, splits)
     return splits
 
@@ -104,7 +104,7 @@ def narrow(search: Search, slots: Array) -> Search:
     return search._replace(which=xp.take(search.which, slots), features=features)
 
 
-def _cells(
+def merge_cells(
     run: Array, value: Array, words: Array, nodes: Nodes, search: Search, problem: Problem
 ) -> Cells:
     """Merge the rows that share a value or, with random cuts, a side of the threshold."""
