@@ -6,8 +6,9 @@ import os
 import re
 import zipfile
 from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
-from typing import IO, Any, BinaryIO
+from typing import IO, Any, BinaryIO, cast
 
 import numpy as np
 
@@ -15,8 +16,8 @@ from gpureg.ops.devices import is_device_array, to_numpy
 from gpureg.typing import Array
 
 DOCUMENT = "model.json"
-# Small enough that the checksum and the copy share one trip through the cache.
-_CHUNK_BYTES = 2**18
+# A read's checksum and copy share one trip through the cache. A write is worth handing to a thread.
+_READ_BYTES, _WRITE_BYTES = 2**18, 2**22
 _END_RECORD_BYTES = 22
 _NPY_MAGIC = b"\x93NUMPY\x01\x00"
 # NumPy's own parser evaluates the header, which can warn or raise almost anything if damaged.
@@ -32,7 +33,10 @@ def write(file: BinaryIO, document: dict[str, Any]) -> None:
     """Write a document of JSON values and arrays, which may be on any device."""
     arrays: dict[str, Array] = {}
     text = json.dumps(_take_arrays(document, "", arrays), indent=1, allow_nan=False)
-    with zipfile.ZipFile(file, "w") as archive:
+    with (
+        ThreadPoolExecutor(1) as thread,
+        zipfile.ZipFile(cast(BinaryIO, _WriteBehind(file, thread)), "w") as archive,
+    ):
         archive.writestr(_member(DOCUMENT, 0), text)
         for name, array in arrays.items():
             array = to_numpy(array)
@@ -40,8 +44,32 @@ def write(file: BinaryIO, document: dict[str, Any]) -> None:
             with archive.open(_member(name, array.nbytes), "w") as member:
                 header = np.lib.format.header_data_from_array_1_0(array)
                 np.lib.format.write_array_header_1_0(member, header)
-                for chunk in _chunks(array):
+                for chunk in _chunks(array, _WRITE_BYTES):
                     member.write(chunk)
+
+
+class _WriteBehind:
+    """A file that writes one chunk while its caller takes the checksum of the next."""
+
+    def __init__(self, file: BinaryIO, thread: ThreadPoolExecutor) -> None:
+        self._file, self._thread = file, thread
+        self._pending: Future[int] | None = None
+
+    def write(self, data: bytes) -> int:
+        self._finish()
+        if len(data) < _WRITE_BYTES:
+            return self._file.write(data)
+        self._pending = self._thread.submit(self._file.write, data)
+        return len(data)
+
+    def __getattr__(self, name: str) -> Any:
+        self._finish()
+        return getattr(self._file, name)
+
+    def _finish(self) -> None:
+        pending, self._pending = self._pending, None
+        if pending is not None:
+            pending.result()
 
 
 class Archive:
@@ -83,7 +111,7 @@ class Archive:
                 array = np.empty(shape, dtype)
             except MemoryError:
                 raise ValueError(f"{name} needs {held:,} bytes, more than memory holds") from None
-            for chunk in _chunks(array):
+            for chunk in _chunks(array, _READ_BYTES):
                 chunk[:] = member.read(len(chunk))
         if dtype.kind == "b" and array.view(np.uint8).max(initial=0) > 1:
             raise ValueError(f"{name} holds booleans other than 0 and 1")
@@ -139,9 +167,9 @@ def _member(name: str, size: int) -> zipfile.ZipInfo:
     return info
 
 
-def _chunks(array: Array) -> Iterator[memoryview]:
+def _chunks(array: Array, size: int) -> Iterator[memoryview]:
     data = memoryview(array.reshape(-1).view(np.uint8))
-    return (data[start : start + _CHUNK_BYTES] for start in range(0, len(data), _CHUNK_BYTES))
+    return (data[start : start + size] for start in range(0, len(data), size))
 
 
 def _take_arrays(value: Any, path: str, arrays: dict[str, Array]) -> Any:

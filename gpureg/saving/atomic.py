@@ -23,8 +23,9 @@ def replacing(path: str) -> Iterator[BinaryIO]:
     try:
         with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
             yield file
-            file.flush()
-            os.fsync(file.fileno())
+            if old is not None:  # Or a power cut could take both the old file and the new.
+                file.flush()
+                os.fsync(file.fileno())
         if old is not None:
             _copy_access(old, draft)
         os.replace(draft, target)

@@ -49,7 +49,7 @@ def read_columns(model: Any, columns: Field) -> None:
 
 
 def write_encodings(model: Any) -> list[Document]:
-    """Say how a tree model turns each column into the numbers that its trees split."""
+    """Say how `check_table` turns each column into numbers."""
     encodings: list[Document] = []
     for j, levels in enumerate(model.categories_):
         encodings.append({"kind": _KIND_NAMES[model._special_columns.get(j, "numbers")]})
@@ -58,28 +58,39 @@ def write_encodings(model: Any) -> list[Document]:
         elif levels is not None:
             # Long doubles differ between machines, and are matched as float64 anyway.
             encodings[j]["values"] = levels.astype(np.float64) if levels.itemsize > 8 else levels
+    return encodings
+
+
+def write_pooled_encodings(model: Any) -> list[Document]:
+    encodings = write_encodings(model)
     for pool in model._pools.arrays:
         encodings[pool.feature]["pool"] = {"codes": pool.codes[:-1], "merged": pool.merged}
     return encodings
 
 
 def read_encodings(model: Any, encodings: Field) -> None:
-    """Set the kinds, categories and pools, so that every code that a tree meets is in range."""
-    categories, special, pools = [], {}, []
+    categories, special = [], {}
     for j, encoding in enumerate(encodings.items(model.n_features_in_)):
         kind = _KINDS[encoding["kind"].choice(_KINDS)]
         levels = _read_levels(encoding, kind)
+        categories.append(levels)
+        if levels is not None or kind != "numbers":
+            special[j] = kind
+    model.categories_, model._special_columns = categories, special
+    model.is_categorical_ = np.array([levels is not None for levels in categories])
+
+
+def read_pooled_encodings(model: Any, encodings: Field) -> None:
+    """Also set the pools, so that every code that a tree meets is in range."""
+    read_encodings(model, encodings)
+    pools = []
+    for j, (encoding, levels) in enumerate(zip(encodings.items(), model.categories_, strict=True)):
         size = 0 if levels is None else len(levels)
         if encoding["pool"].is_null:
             encoding.require(size <= MAX_LEVELS, f"has over {MAX_LEVELS} categories, but no pool")
         else:
             encoding.require(size, "has a pool, but no categories")
             pools.append(_read_pool(encoding["pool"], j, size))
-        categories.append(levels)
-        if levels is not None or kind != "numbers":
-            special[j] = kind
-    model.categories_, model._special_columns = categories, special
-    model.is_categorical_ = np.array([levels is not None for levels in categories])
     model._pools = Resident(tuple(pools))
 
 

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from sklearn.utils.validation import check_is_fitted
 
+from gpureg.comparison.scaled import ScaledRegressor
 from gpureg.estimators.base import Regressor
 from gpureg.estimators.decision_tree import DecisionTreeRegressor
 from gpureg.estimators.extra_trees import ExtraTreesRegressor
@@ -15,7 +16,7 @@ from gpureg.estimators.gradient_boosting import GradientBoostingRegressor
 from gpureg.estimators.neighbors import KNeighborsRegressor, KNeighborsRegressorCV
 from gpureg.estimators.random_forest import RandomForestRegressor
 from gpureg.estimators.svr import SVR
-from gpureg.saving import archive, columns, neighbors, svr, tree_models, values
+from gpureg.saving import archive, columns, neighbors, scaled, svr, tree_models, values
 from gpureg.saving.atomic import replacing
 from gpureg.saving.fields import Document, Field
 
@@ -40,6 +41,11 @@ _KINDS = {
     "knn": _Kind(KNeighborsRegressor, neighbors.write_knn, neighbors.read_knn),
     "knn_cv": _Kind(KNeighborsRegressorCV, neighbors.write_knn_cv, neighbors.read_knn_cv),
     "svr": _Kind(SVR, svr.write_svr, svr.read_svr),
+    "scaled": _Kind(
+        ScaledRegressor,
+        lambda model: scaled.write_scaled(model, _write_model),
+        lambda model, document: scaled.read_scaled(model, document, _read_model),
+    ),
 }
 _BY_JOBLIB = "joblib.dump(model, path), which makes a pickle"
 # Functions that only `fit` calls, and what can stand in for them afterwards.
@@ -48,20 +54,9 @@ _STAND_INS = {"loss": "'squared_error'", "oob_score": "True"}
 
 def save(model: Any, path: str | os.PathLike[str]) -> None:
     """Do the work of `model.save(path)`."""
-    name = _name_of_kind(model)
     path = os.fsdecode(path)
-    check_is_fitted(model)
-    document = {
-        "format": FORMAT,
-        "format_version": VERSION,
-        "written_by": _release(),
-        "model": name,
-        "parameters": {
-            key: _write_parameter(key, value) for key, value in model.get_params(deep=False).items()
-        },
-        "columns": columns.write_columns(model),
-        **_KINDS[name].write(model),
-    }
+    document = {"format": FORMAT, "format_version": VERSION, "written_by": _release()}
+    document |= _write_model(model)
     with replacing(path) as file:
         archive.write(file, document)
 
@@ -90,18 +85,46 @@ def _read(document: Field) -> Regressor:
     version = document["format_version"].integer(1)
     if version > VERSION:
         raise _from_a_newer_release(f"format version {version}, and not {VERSION} or below")
+    return _read_model(document)
+
+
+def _write_model(model: Any) -> Document:
+    unfitted = _write_unfitted(model)
+    check_is_fitted(model)
+    fitted = _KINDS[unfitted["model"]].write(model)
+    return unfitted | {"columns": columns.write_columns(model)} | fitted
+
+
+def _read_model(document: Field) -> Regressor:
+    model = _read_unfitted(document)
+    columns.read_columns(model, document["columns"])
+    _KINDS[document["model"].choice(_KINDS)].read(model, document)
+    return model
+
+
+def _write_unfitted(model: Any) -> Document:
+    name = _name_of_kind(model)
+    given = model.get_params(deep=False).items()
+    return {
+        "model": name,
+        "parameters": {key: _write_parameter(key, value) for key, value in given},
+    }
+
+
+def _read_unfitted(document: Field) -> Regressor:
     name = document["model"].value()
     if isinstance(name, str) and name not in _KINDS:
         raise _from_a_newer_release(f"the unknown model {name!r}")
     kind = _KINDS[document["model"].choice(_KINDS)]
 
-    model, given = kind.estimator(), document["parameters"]
+    given = document["parameters"]
+    inner = [_read_unfitted(given["estimator"])] if name == "scaled" else []
+    model = kind.estimator(*inner)
     if unknown := set(given.names()) - set(model.get_params(deep=False)):
         raise _from_a_newer_release(f"the unknown parameters {sorted(unknown)}")
     for key in given.names():
-        setattr(model, key, given[key].value())
-    columns.read_columns(model, document["columns"])
-    kind.read(model, document)
+        if key != "estimator":
+            setattr(model, key, given[key].value())
     return model
 
 
@@ -113,14 +136,16 @@ def _name_of_kind(model: Any) -> str:
     for name, kind in _KINDS.items():
         if type(model) is kind.estimator:
             return name
-    what = "a subclass, whose code" if isinstance(model, Regressor) else "not one, and its parts"
+    what = "a subclass of one" if isinstance(model, Regressor) else "not one"
     raise TypeError(
-        f"Only gpureg's own estimators can be saved. {type(model).__name__} is {what} the file "
-        f"cannot hold. Use {_BY_JOBLIB}."
+        f"Only gpureg's own estimators can be saved, and {type(model).__name__} is {what}. "
+        f"Use {_BY_JOBLIB}."
     )
 
 
 def _write_parameter(name: str, value: Any) -> Any:
+    if name == "estimator":
+        return _write_unfitted(value)
     if callable(value):
         label = getattr(value, "__name__", type(value).__name__)
         way_out = f"Use {_BY_JOBLIB}."

@@ -37,7 +37,7 @@ def read_knn(model: Any, document: Field) -> None:
     if metric == "cosine":
         rows = _read_unit_rows(document["rows"], model.n_features_in_)
     else:
-        rows = document["rows"].finite(None, model.n_features_in_, dtypes="float32 float64")
+        rows = document["rows"].array("float32 float64", None, model.n_features_in_)
     is_vector = document["targets"]["is_vector"].flag()
     n_targets = document["targets"]["count"].integer(1, 1 if is_vector else INT32_MAX)
     y = document["y"].finite(len(rows), n_targets)

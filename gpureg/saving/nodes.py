@@ -114,11 +114,14 @@ def _check_links(field: Field, trees: Trees, batch: Batch) -> None:
 def _check_tests(nodes: Field, trees: Trees, batch: Batch, has_levels: Array) -> None:
     span = batch.nodes
     goes_left = (trees.threshold[span] == np.inf) & trees.missing_left[span]
+    has_test = ~np.isnan(trees.threshold[span])
     if len(trees.level_set):
         by_set = trees.level_set[span] >= 0
         goes_left &= ~by_set
+        has_test |= by_set
         # A set is indexed by the column's value, which only a categorical column keeps in range.
         is_coded = has_levels.take(trees.feature[span])
         nodes["category_set"].require(np.all(is_coded | ~by_set), "splits a numeric column")
     nodes.require(np.all(goes_left | ~batch.is_leaf), "has a leaf that does not send all rows left")
+    nodes["threshold"].require(has_test.all(), "holds NaN")
     nodes["gain"].require(trees.gain[span].min() >= 0, "holds a negative number or NaN")

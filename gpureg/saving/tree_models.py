@@ -7,7 +7,7 @@ import numpy as np
 from gpureg.ops.devices import Resident
 from gpureg.ops.structures import Trees
 from gpureg.saving import values
-from gpureg.saving.columns import read_encodings, write_encodings
+from gpureg.saving.columns import read_pooled_encodings, write_pooled_encodings
 from gpureg.saving.fields import INT32_MAX, Document, Field
 from gpureg.saving.node_order import make_breadth_first
 from gpureg.saving.nodes import read_nodes, write_nodes
@@ -23,7 +23,7 @@ def write_tree(model: Any) -> Document:
     return {
         "targets": {"count": model.n_outputs_, "is_vector": model._y_is_flat},
         "categorical_features": values.encode(model._categorical_choice),
-        "encodings": write_encodings(model),
+        "encodings": write_pooled_encodings(model),
         "nodes": write_nodes(model._trees.arrays),
     }
 
@@ -110,7 +110,7 @@ def _read_trees(model: Any, document: Field) -> tuple[Trees, dict[int, Array]]:
     model._y_is_flat = targets["is_vector"].flag()
     model.n_outputs_ = targets["count"].integer(1, 1 if model._y_is_flat else INT32_MAX)
     model._categorical_choice = document["categorical_features"].value()
-    read_encodings(model, document["encodings"])
+    read_pooled_encodings(model, document["encodings"])
     trees = read_nodes(document["nodes"], model.categories_, model.n_outputs_)
     renumbered = make_breadth_first(trees)
     model._trees = Resident(trees)

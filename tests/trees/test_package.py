@@ -13,7 +13,7 @@ ROOT = Path(gpureg.__file__).parent
 # The parts that each part may import, besides itself, `typing` and `progress`.
 BELOW = {
     "comparison": {"estimators", "inputs", "metrics", "ops", "plot"},
-    "saving": {"estimators", "trees", "pairwise", "ops"},
+    "saving": {"comparison", "estimators", "trees", "pairwise", "ops"},
     # The one import that points up: the `save` method makes it when it is called.
     "estimators": {"inputs", "metrics", "trees", "pairwise", "ops", "saving"},
     "export": {"estimators", "inputs", "trees", "ops"},
