@@ -57,7 +57,8 @@ class _Batch:
         self.left = nodes.left + self.roots[self.tree]
         self.set = np.cumsum(nodes.by_set) - 1
         used = np.unique(nodes.feature[nodes.by_set])
-        self.slot, self.n_codes = np.searchsorted(used, nodes.feature), n_codes[used]
+        self.slot: Array = np.searchsorted(used, nodes.feature)
+        self.n_codes = n_codes[used]
         # A column past the last code lets an empty range be looked up.
         listed = np.pad(nodes.listed, ((0, 0), (0, 1)))
         self.goes_right = listed == nodes.missing_left[nodes.by_set, None]
@@ -97,10 +98,8 @@ class _Batch:
             cut = self.cut(copies.node[at], copies.reach[at, slot])
             settled = np.flatnonzero(cut.share[1] == 0)
             at = at[settled]
-            copies.node[at], copies.reach[at, slot[settled]] = (
-                cut.child[settled],
-                cut.first[settled],
-            )
+            copies.node[at] = cut.child[settled]
+            copies.reach[at, slot[settled]] = cut.first[settled]
 
     def split(self, copies: _Copies) -> tuple[Array, Array, _Copies]:
         """Return each copy's threshold and side for missing values, and the children of all."""

@@ -5,7 +5,9 @@ Its builder takes one call a node, so this writes its documented v4 serializatio
 
 import math
 import struct
+import tempfile
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -38,10 +40,14 @@ def to_treelite(model: Any, *, offset: float | None = None) -> Any:
         )
     import treelite
 
-    parts = list(_header(ensemble, columns_as_json(model)))
-    for nodes in ensemble:
-        parts += _tree(nodes)
-    return treelite.Model.deserialize_bytes(b"".join(parts))
+    # Treelite reads a file as it goes, but would hold several whole copies of a byte string.
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "model")
+        with path.open("wb") as file:
+            file.writelines(_header(ensemble, columns_as_json(model)))
+            for nodes in ensemble:
+                file.writelines(_tree(nodes))
+        return treelite.Model.deserialize(path)
 
 
 def _header(ensemble: Ensemble, attributes: str) -> Iterator[Any]:
