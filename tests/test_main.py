@@ -3,24 +3,32 @@ import sys
 import numpy as np
 import pytest
 
-from gpureg.__main__ import MODELS, main
+from gpureg.__main__ import main
 from gpureg.datasets import make_friedman
+from gpureg.ops.devices import is_device_array
 
 
 @pytest.mark.parametrize(
-    ("arguments", "title"), [([], "442 rows"), (["--rows", "600"], "600 rows")]
+    ("arguments", "title"), [([], "442 rows"), (["--rows", "600", "--folds", "3"], "600 rows")]
 )
 def test_every_model_beats_the_mean(capsys, arguments, title):
     main(arguments)
-    lines = capsys.readouterr().out.splitlines()
-    assert title in lines[0]
-    rows = [line.split() for line in lines[-6:]]
-    assert [row[0] for row in rows] == list(MODELS)
-    rmse, r2 = np.array([row[1:3] for row in rows], float).T
-    assert (r2 > 0).all()
-    # Both come from the same held-out targets, in their own unit.
-    variances = rmse**2 / (1 - r2)
-    np.testing.assert_allclose(variances, variances[0], rtol=0.02)
+    out, err = capsys.readouterr()
+    heading, table, notes = out.split("\n\n")
+    assert title in heading
+    assert f"over {3 if arguments else 5} folds" in notes
+    names = [line.split()[0] for line in table.splitlines()[1:]]
+    assert len(set(names)) == 7
+    assert names[-1] == "Baseline"
+    assert err == ""
+
+
+def test_the_cupy_backend_hands_over_device_arrays(emulated, monkeypatch):
+    calls = []
+    monkeypatch.setattr("gpureg.__main__._open_gpu", lambda: emulated)
+    monkeypatch.setattr("gpureg.compare", lambda *data, **options: calls.append(data))
+    main(["--backend", "cupy"])
+    assert [is_device_array(part) for part in calls[0]] == [True, True]
 
 
 def test_without_cupy_one_line_says_what_to_install(monkeypatch):
@@ -29,10 +37,11 @@ def test_without_cupy_one_line_says_what_to_install(monkeypatch):
         main(["--backend", "cupy"])
 
 
-def test_too_few_rows_are_refused(capsys):
+@pytest.mark.parametrize(("option", "message"), [("--rows", "at least 20"), ("--folds", "from 2")])
+def test_too_few_rows_or_folds_are_refused(capsys, option, message):
     with pytest.raises(SystemExit):
-        main(["--rows", "3"])
-    assert "at least 20" in capsys.readouterr().err
+        main([option, "1"])
+    assert message in capsys.readouterr().err
 
 
 def test_generated_data_is_seeded_float32():

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpureg.metrics import column_means
-from gpureg.ops.devices import namespace, to_numpy, to_place_of
+from gpureg.ops.devices import contiguous, namespace, to_numpy, to_place_of
 from gpureg.ops.portable.scatter import add_at
 from gpureg.ops.primitives import to_float, to_int
 from gpureg.typing import Array
@@ -23,7 +23,8 @@ class Scale(NamedTuple):
     @classmethod
     def of(cls, values: Array, weights: Array | None) -> "Scale":
         """Measure the columns of a matrix."""
-        xp, values = namespace(values), to_float(values)
+        # NumPy reduces the columns of a narrow matrix several times faster in this layout.
+        xp, values = namespace(values), to_float(contiguous(values.T)).T
         gaps = xp.isnan(values)
         highest = xp.max(xp.where(gaps, -xp.inf, values), axis=0)
         highest = xp.where(xp.isinf(highest), 0.0, highest)

@@ -33,8 +33,7 @@ class Mean(BaseEstimator):
         return self
 
     def predict(self, X: Any) -> Array:
-        count = X.shape[0] if hasattr(X, "shape") else len(X)
-        return namespace(self.mean_).broadcast_to(self.mean_, (count, self.mean_.shape[0]))
+        return namespace(self.mean_).broadcast_to(self.mean_, (X.shape[0], self.mean_.shape[0]))
 
 
 def prepare_models(models: Any, max_rows: Any, seed: int | None) -> dict[str, Any]:

@@ -112,7 +112,7 @@ class Comparison:
         scored = {name: row for name, row in self.scores.items() if not row.failed}
         columns = [_with_spread([getattr(row, m) for row in scored.values()], m) for m in METRICS]
         cells = [
-            [name + " *" * bool(row.note), *texts, f"{row.fit_time:.3f}", f"{row.predict_time:.3f}"]
+            [name + " *" * bool(row.note), *texts, f"{row.fit_time:.4f}", f"{row.predict_time:.4f}"]
             for (name, row), *texts in zip(scored.items(), *columns, strict=True)
         ]
         failed = [name for name in self.scores if name not in scored]
@@ -134,7 +134,7 @@ def _with_spread(folds: list[Array], metric: str) -> list[str]:
     """Write a column's means and deviations, to about four digits of a middling mean."""
     size = 1.0 if metric == "r2" else float(np.median([each.mean() for each in folds])) or 1.0
     digits = math.floor(math.log10(size)) if math.isfinite(size) else 0
-    style = f",.{max(3 - digits, 0)}f" if -4 <= digits <= 8 else ".3e"
+    style = f"z,.{max(3 - digits, 0)}f" if -4 <= digits <= 8 else ".3e"
     spreads = [format(each.std(), style) for each in folds]
     width = max(map(len, spreads))
     return [

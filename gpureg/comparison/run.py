@@ -18,7 +18,7 @@ from gpureg.inputs import parameters
 from gpureg.inputs.containers import locate
 from gpureg.inputs.values import require_finite
 from gpureg.metrics import mean_absolute_error, r2_score, root_mean_squared_error
-from gpureg.ops.devices import current_device, is_device_array, to_place_of
+from gpureg.ops.devices import current_device, is_device_array, namespace, to_place_of
 from gpureg.progress import SILENT, Bar, ShownBar, is_verbose
 from gpureg.typing import Array
 
@@ -84,7 +84,8 @@ def compare(
         n_fits = len(models) * len(folds) + refit
         with ShownBar("compare", "fits", n_fits) if shows else SILENT as bar:
             scores = _score_all(models, rows, folds, bar)
-            scores[BASELINE] = _cross_validate(BASELINE, Mean(), rows, folds, SILENT)
+            blank = rows._replace(X=namespace(rows.y).zeros_like(rows.y))  # It never reads X.
+            scores[BASELINE] = _cross_validate(BASELINE, Mean(), blank, folds, SILENT)
             result = Comparison(scores, models, folds)
             if refit:
                 _refit(result, rows, bar)
@@ -163,7 +164,8 @@ def _refit(result: Comparison, rows: Rows, bar: Bar) -> None:
     name = result.best_name_
     bar.advance(0, model=name)
     try:
-        result.best_estimator_ = _fit(clone(result.models[name]), rows)
+        copy = rows.take(np.arange(rows.y.shape[0]))
+        result.best_estimator_ = _fit(clone(result.models[name]), copy)
     except Exception as error:  # The scores are worth keeping.
         warnings.warn(
             f"There is no best_estimator_: fitting {name} on all the rows failed with "
