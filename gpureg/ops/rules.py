@@ -172,6 +172,11 @@ def chance_gain(noise: Array, levels: Array, tally: Array, rows_per_pooled_level
     return freedom / (1.0 / clip(noise, 2.0**-400, 2.0**400))
 
 
+def is_chance(merit: Array, unsplit_score: Array) -> Array:
+    """Tell whether a set of categories gains less than chance would."""
+    return merit < unsplit_score - larger(unsplit_score, -unsplit_score) * 2.0**-40
+
+
 def tie_order(key: Array, feature: Array) -> Array:
     """Order features at random, since the lowest index would bias the importances."""
     return draw(key, TIE_STREAM, feature)

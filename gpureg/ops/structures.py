@@ -79,6 +79,22 @@ class Bins(NamedTuple):
     count: Array  # (F,) int32: bins in use
 
 
+class Codes(NamedTuple):
+    """The same codes twice: histograms read rows, and a partition reads one column."""
+
+    by_row: Array  # (n, F) uint8, or uint16 for over 256 codes
+    by_column: Array  # (F, n), or empty if not asked for
+
+
+class Features(NamedTuple):
+    """The training rows, in the forms that the grower searches."""
+
+    X: Array  # raw values, and the pooled codes of categories
+    traits: Traits
+    bins: Bins | None
+    codes: Codes | None
+
+
 class Nodes(NamedTuple):
     """One level of a batch of trees, in order of tree. Siblings are neighbours."""
 
@@ -109,6 +125,18 @@ class Search(NamedTuple):
     any_feature: bool  # a random feature among those that can split wins, whatever it gains
 
 
+class Stops(NamedTuple):
+    """What decides whether, and among which features, a node is split."""
+
+    levels_left: int  # splits still allowed on a path
+    min_rows_to_split: int
+    min_gain: float
+    n_drawn: int
+    random_cuts: bool
+    binned_above: int  # the tally up to which a node's raw values are searched
+    rescale: bool  # every node is measured, rather than keeping its root's scale
+
+
 class Splits(NamedTuple):
     """The best split found so far for each node. Only `feature` is set where there is none."""
 
@@ -121,6 +149,23 @@ class Splits(NamedTuple):
     gain: Array  # (N,) float64: the fall in Σ weight * squared error
     left: Array  # (N, C) int64: the words of the left child's rows, summed
     total: Array  # (N, C) int64: those of the node's rows
+
+
+class Level(NamedTuple):
+    """One entry a node. The next level holds the two children of each node that is split."""
+
+    is_split: Array
+    tree: Array
+    start: Array
+    stop: Array
+    value: Array
+    weight: Array
+    impurity: Array
+    feature: Array
+    threshold: Array
+    missing_left: Array
+    left_levels: Array
+    gain: Array
 
 
 class Trees(NamedTuple):

@@ -8,10 +8,9 @@ from gpureg.ops.portable.sampling import bootstrap
 from gpureg.ops.portable.scatter import arange
 from gpureg.ops.portable.walk import add_trees
 from gpureg.ops.primitives import to_int
-from gpureg.ops.structures import Limits, Trees
+from gpureg.ops.structures import Features, Limits, Trees
 from gpureg.ops.threads import even_ranges
 from gpureg.progress import SILENT, Bar
-from gpureg.trees.features import Features
 from gpureg.trees.grower import Growth, grow
 from gpureg.trees.levels import count_trees, flatten, stack
 from gpureg.trees.weighting import Weighting, pose, top_nodes, tree_keys

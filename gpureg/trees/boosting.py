@@ -10,11 +10,10 @@ from gpureg.ops.portable.rows import all_rows, some_rows
 from gpureg.ops.portable.sampling import draw_features
 from gpureg.ops.portable.scatter import arange, interleave, put
 from gpureg.ops.portable.walk import add_trees
-from gpureg.ops.structures import Limits, Problem, Trees
-from gpureg.trees.features import Features
+from gpureg.ops.structures import Features, Level, Limits, Problem, Trees
 from gpureg.trees.grower import Growth, grow
 from gpureg.trees.history import Track
-from gpureg.trees.levels import Level, flatten, stack
+from gpureg.trees.levels import flatten, stack
 from gpureg.trees.weighting import pose, top_nodes, tree_keys
 from gpureg.typing import Array
 

@@ -5,8 +5,8 @@ from typing import NamedTuple
 from array_api_compat import device
 
 from gpureg.ops.devices import namespace
-from gpureg.ops.portable.binning import Codes, code_features
-from gpureg.ops.structures import Bins, Traits
+from gpureg.ops.portable.binning import code_features
+from gpureg.ops.structures import Features, Traits
 from gpureg.trees.binning import find_bins
 from gpureg.trees.pooling import Pool
 from gpureg.trees.weighting import Weighting
@@ -18,13 +18,6 @@ class Schema(NamedTuple):
 
     levels: list[int]  # categories; 0 for a numeric feature
     monotone: list[int]
-
-
-class Features(NamedTuple):
-    X: Array  # raw values, and the pooled codes of categories
-    traits: Traits
-    bins: Bins | None
-    codes: Codes | None
 
 
 def prepare_features(

@@ -4,6 +4,7 @@ import itertools
 import math
 from dataclasses import dataclass
 
+from gpureg.ops import rules
 from gpureg.ops.devices import namespace
 from gpureg.ops.portable.budget import avoids_waits, budget
 from gpureg.ops.portable.candidates import no_splits, unsplit_score
@@ -19,10 +20,10 @@ from gpureg.ops.portable.search import (
     search_many_rows,
     search_rows,
 )
-from gpureg.ops.structures import Nodes, Problem, Search, Splits
+from gpureg.ops.portable.subtrees import finish_subtrees
+from gpureg.ops.structures import Features, Level, Nodes, Problem, Search, Splits, Stops
 from gpureg.trees.census import SMALL_NODE_ROWS, Census, count_large_children, count_marked, read
-from gpureg.trees.features import Features
-from gpureg.trees.levels import Level, level_of
+from gpureg.trees.levels import level_of
 from gpureg.trees.pruning import LeafQuota, keep_best_first, keep_worthwhile
 from gpureg.trees.weighting import top_nodes
 from gpureg.typing import Array
@@ -86,6 +87,11 @@ class _Grower:
         choose = self._choose_looking_ahead if avoids_waits(self.rows) else self._choose
         levels: list[Level] = []
         while True:
+            if self.quota is None and len(levels) < max_depth:
+                stops = self._stops(min(max_depth - len(levels), 2**31), rescale)
+                rest = finish_subtrees(self.rows, nodes, self.features, self.pool, problem, stops)
+                if rest is not None:
+                    return levels + rest, self.rows
             splits = no_splits(self.rows, nodes.start.shape[0], problem)
             if len(levels) >= max_depth:
                 return [*levels, level_of(splits.feature >= 0, nodes, splits)], self.rows
@@ -108,6 +114,18 @@ class _Grower:
                 nodes = nodes._replace(noise=measured.noise, lead=measured.lead)
             if self.histograms is not None:
                 self.inherited = Inherited(self.histograms, parents)
+
+    def _stops(self, levels_left: float, rescale: bool) -> Stops:
+        growth = self.growth
+        return Stops(
+            int(levels_left),
+            growth.min_rows_to_split,
+            float(growth.min_gain),
+            growth.n_drawn,
+            growth.random_cuts,
+            0 if growth.bins_only else SMALL_NODE_ROWS,
+            rescale,
+        )
 
     def _is_split(self, nodes: Nodes, is_open: Array, splits: Splits) -> Array:
         is_split = is_open & (splits.feature >= 0) & (splits.gain >= self.growth.min_gain)
@@ -262,7 +280,7 @@ def _is_chance_set(nodes: Nodes, splits: Splits, problem: Problem) -> Array:
     suspects = arange(by_set.shape[0], by_set) if avoids_waits(by_set) else xp.nonzero(by_set)[0]
     some = Nodes._make(xp.take(field, suspects, axis=0) for field in nodes)
     unsplit = unsplit_score(xp.take(splits.total, suspects, axis=0), some, problem)
-    is_chance = xp.take(splits.merit, suspects) < unsplit - xp.abs(unsplit) * 2.0**-40
+    is_chance = rules.is_chance(xp.take(splits.merit, suspects), unsplit)
     return put(by_set, suspects, is_chance & xp.take(by_set, suspects))
 
 

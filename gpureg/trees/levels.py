@@ -1,31 +1,13 @@
 """A batch of trees as the grower leaves it, a level at a time, and its flat form."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 from gpureg.ops.devices import namespace
 from gpureg.ops.portable.budget import map_tasks
 from gpureg.ops.portable.scatter import arange
 from gpureg.ops.primitives import to_int
-from gpureg.ops.structures import Nodes, Splits, Trees
+from gpureg.ops.structures import Level, Nodes, Splits, Trees
 from gpureg.typing import Array
-
-
-class Level(NamedTuple):
-    """One entry a node. The next level holds the two children of each node that is split."""
-
-    is_split: Array
-    tree: Array
-    start: Array
-    stop: Array
-    value: Array
-    weight: Array
-    impurity: Array
-    feature: Array
-    threshold: Array
-    missing_left: Array
-    left_levels: Array
-    gain: Array
 
 
 def level_of(is_split: Array, nodes: Nodes, splits: Splits) -> Level:

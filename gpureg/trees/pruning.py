@@ -7,8 +7,9 @@ import numpy as np
 
 from gpureg.ops.devices import namespace, to_numpy, to_place_of
 from gpureg.ops.portable.scatter import arange, interleave, list_marked, max_at, put, sort_order
+from gpureg.ops.structures import Level
 from gpureg.trees.census import read
-from gpureg.trees.levels import Level, stack
+from gpureg.trees.levels import stack
 from gpureg.typing import Array
 
 

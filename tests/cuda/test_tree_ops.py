@@ -25,9 +25,8 @@ from gpureg.ops.portable.search import (
     search_rows,
 )
 from gpureg.ops.portable.walk import add_trees, find_leaves
-from gpureg.ops.structures import Limits, Search, Traits
+from gpureg.ops.structures import Features, Limits, Search, Traits
 from gpureg.trees.binning import find_bins
-from gpureg.trees.features import Features
 from gpureg.trees.grower import Growth, grow
 from gpureg.trees.levels import flatten, stack
 from gpureg.trees.weighting import pose, top_nodes, weigh

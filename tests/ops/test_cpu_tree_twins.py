@@ -11,7 +11,8 @@ from gpureg.ops import threads
 from gpureg.ops.devices import map_arrays
 from gpureg.ops.portable import scatter
 from gpureg.ops.portable.leaves import residual_squares
-from gpureg.trees import weighting
+from gpureg.ops.portable.subtrees import finish_subtrees
+from gpureg.trees import grower, weighting
 
 CHECKED = {
     *("add_to_rows", "add_trees", "bootstrap", "branch", "build_histograms", "clipped_means"),
@@ -45,6 +46,7 @@ def assert_same(fused, portable, name):
 def compared(monkeypatch):
     """Run both versions wherever the algorithms call an op, and collect the ops' names."""
     names = set()
+    monkeypatch.setattr(grower, "finish_subtrees", finish_subtrees.__wrapped__)
 
     def both(op):
         def run(*args):

@@ -26,10 +26,9 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from gpureg.ops import threads
 from gpureg.ops.devices import to_numpy
-from gpureg.ops.structures import Limits
+from gpureg.ops.structures import Features, Limits
 from gpureg.trees import grower
 from gpureg.trees.bagging import tree_values
-from gpureg.trees.features import Features
 from gpureg.trees.levels import flatten, stack
 from gpureg.trees.weighting import plain_traits, pose, top_nodes, weigh
 from tests.estimator_checks import BY_DESIGN, run_check

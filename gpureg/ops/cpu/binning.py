@@ -5,8 +5,7 @@ import numpy as np
 from gpureg.ops.cpu.compiler import kernel
 from gpureg.ops.cpu.intrinsics import advance, choose, pointer
 from gpureg.ops.cpu.pieces import run_parts, run_shared
-from gpureg.ops.portable.binning import Codes
-from gpureg.ops.structures import Bins
+from gpureg.ops.structures import Bins, Codes
 from gpureg.ops.threads import thread_count
 from gpureg.typing import Array
 

@@ -8,7 +8,7 @@ from gpureg.ops import rules
 from gpureg.ops.cpu.compiler import inline, subroutine, use_rules
 from gpureg.ops.cpu.intrinsics import fast_max, pointer
 from gpureg.ops.cpu.sorting import PADDING, SortSpace, sort
-from gpureg.ops.primitives import select
+from gpureg.ops.primitives import select, to_float
 from gpureg.ops.structures import SET_BYTES, Limits, Nodes, Packing, Problem, Search, Splits
 from gpureg.typing import Array
 
@@ -126,7 +126,7 @@ def offer(
             monotone = problem.traits.monotone[feature]
             top = _score_bounded(cells, last, packing, limits.min_tally, frame, bounds, monotone)
         else:
-            top = score_cuts(cells, last, packing, limits.min_tally, frame, len(bounds[0]))
+            top = _score_cuts(cells, last, packing, limits.min_tally, frame, len(bounds[0]))
         if drawn >= 0 and last > 0:
             first = drawn
             if has_missing and cells.scores[last - 1] > cells.scores[drawn]:
@@ -172,21 +172,28 @@ def settle(
     cells: CellSpace, node: int, frame: Frame, nodes: Nodes, packing: Packing, splits: Splits
 ) -> None:
     """Turn the score that `offer` left as a node's gain into the gain itself."""
-    total, unsplit = cells.total, 0.0
+    for word in range(packing.n_words):
+        splits.total[node, word] = cells.total[word]
+    unsplit = unsplit_score(node, frame, nodes, packing, splits)
+    scale, weight_scale = nodes.scale[node], nodes.weight_scale[node]
+    splits.gain[node] = rules.gain(splits.gain[node], unsplit, scale, weight_scale)
+
+
+@inline
+def unsplit_score(node: int, frame: Frame, nodes: Nodes, packing: Packing, splits: Splits) -> float:
+    """Score a settled node as if it were not split."""
+    total, unsplit = splits.total[node], 0.0
     mass = (total[packing.weight_word] & packing.weight_mask) + frame.reg_lambda
     for k in range(nodes.value.shape[1]):
         pull = rules.shrink(np.float64(total[k] >> packing.shift), frame.reg_alpha)
         floor = (nodes.floor[node, k] - nodes.centre[node, k]) * frame.unit
         ceiling = (nodes.ceiling[node, k] - nodes.centre[node, k]) * frame.unit
         unsplit += rules.side_score(pull, mass) - rules.clipping_cost(pull, mass, floor, ceiling)
-    scale, weight_scale = nodes.scale[node], nodes.weight_scale[node]
-    splits.gain[node] = rules.gain(splits.gain[node], unsplit, scale, weight_scale)
-    for word in range(packing.n_words):
-        splits.total[node, word] = total[word]
+    return unsplit
 
 
 @inline
-def _sides(
+def sides(
     left: tuple[int, int, int],
     total: tuple[int, int, int],
     packing: Packing,
@@ -195,22 +202,22 @@ def _sides(
 ) -> tuple[bool, float, float, float, float]:
     """From (target, weight, tally) words, return (allowed, left pull and mass, the right's)."""
     right = (total[0] - left[0], total[1] - left[1], total[2] - left[2])
-    left_weight = np.float64(left[1] & packing.weight_mask)
-    right_weight = np.float64(right[1] & packing.weight_mask)
+    left_weight = to_float(left[1] & packing.weight_mask)
+    right_weight = to_float(right[1] & packing.weight_mask)
     allowed = rules.side_is_allowed(
-        min(left[2] & packing.tally_mask, right[2] & packing.tally_mask),
+        rules.smaller(left[2] & packing.tally_mask, right[2] & packing.tally_mask),
         rules.smaller(left_weight, right_weight),
         min_tally,
         frame.min_weight,
     )
-    left_pull = rules.shrink(np.float64(left[0] >> packing.shift), frame.reg_alpha)
-    right_pull = rules.shrink(np.float64(right[0] >> packing.shift), frame.reg_alpha)
+    left_pull = rules.shrink(to_float(left[0] >> packing.shift), frame.reg_alpha)
+    right_pull = rules.shrink(to_float(right[0] >> packing.shift), frame.reg_alpha)
     left_mass, right_mass = left_weight + frame.reg_lambda, right_weight + frame.reg_lambda
     return allowed, left_pull, left_mass, right_pull, right_mass
 
 
 @inline
-def score_cuts(
+def _score_cuts(
     cells: CellSpace, count: int, packing: Packing, min_tally: int, frame: Frame, n_targets: int
 ) -> float:
     """Score the first `count` cuts, with `cells.missing` on their left, and return the best."""
@@ -223,7 +230,7 @@ def score_cuts(
         extra = (cells.missing[k], cells.missing[w], cells.missing[t])
         for i in range(count):
             left = (sums[i] + extra[0], weights[i] + extra[1], tallies[i] + extra[2])
-            allowed, a, a_mass, b, b_mass = _sides(left, total, packing, min_tally, frame)
+            allowed, a, a_mass, b, b_mass = sides(left, total, packing, min_tally, frame)
             score = rules.side_score(a, a_mass) + rules.side_score(b, b_mass)
             score = select(allowed, score + scores[i] if k else score, -np.inf)
             scores[i], top = score, fast_max(top, score)
@@ -240,7 +247,7 @@ def _score_bounded(
     bounds: tuple[Array, Array, Array],
     monotone: int,
 ) -> float:
-    """As `score_cuts`, with the sides' values held within the node's bounds, and in order."""
+    """As `_score_cuts`, with the sides' values held within the node's bounds, and in order."""
     w, t, scores = packing.weight_word, packing.tally_word, pointer(cells.scores)
     weights, tallies = pointer(cells.left[w]), pointer(cells.left[t])
     top = -np.inf
@@ -252,7 +259,7 @@ def _score_bounded(
         high = (bounds[1][k] - bounds[2][k]) * frame.unit
         for i in range(count):
             left = (sums[i] + extra[0], weights[i] + extra[1], tallies[i] + extra[2])
-            allowed, a, a_mass, b, b_mass = _sides(left, total, packing, min_tally, frame)
+            allowed, a, a_mass, b, b_mass = sides(left, total, packing, min_tally, frame)
             values = rules.clip(a / a_mass, low, high), rules.clip(b / b_mass, low, high)
             allowed &= rules.keeps_direction(values[0], values[1], monotone)
             cost = rules.clipping_cost(a, a_mass, low, high) + rules.clipping_cost(

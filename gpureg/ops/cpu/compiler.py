@@ -10,6 +10,7 @@ from types import ModuleType
 from typing import Any
 
 import numba
+from numba import types
 from numba.extending import overload, register_jitable
 
 from gpureg.ops.dispatch import IMPORTED_AT
@@ -67,7 +68,11 @@ def _fingerprint(module_name: str) -> tuple[str, float]:
 
 def _use_scalar_form(primitive: Callable[..., Any], scalar_form: Callable[..., Any]) -> None:
     options = _OPTIONS | {"forceinline": True}
-    overload(primitive, jit_options=options, strict=False)(lambda *_: scalar_form)
+
+    @overload(primitive, jit_options=options, strict=False)
+    def _(*given: Any) -> Any:
+        is_scalar = all(isinstance(item, (types.Number, types.Boolean)) for item in given)
+        return scalar_form if is_scalar else None
 
 
 for _primitive, _scalar_form in SCALAR_FORMS.items():

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gpureg.ops.cpu.compiler import inline, kernel
+from gpureg.ops.cpu.compiler import inline, kernel, subroutine
 from gpureg.ops.cpu.intrinsics import add_pair, advance, pointer, prefetch
 from gpureg.ops.cpu.pieces import piece, run_parts, run_shared
 from gpureg.ops.cpu.words import AHEAD, load_words
@@ -41,8 +41,7 @@ def build_histograms(
     # A part that starts within a node sums its piece apart.
     pieces = np.empty((parts, n_words, width, n_codes), np.int64)
     joins = np.empty(parts, np.int64)
-    words = np.empty((parts, n_words, _CHUNK_ROWS), np.int64)
-    paired = np.empty((parts, width, 2 * n_codes * (n_words > 1)), np.int64)
+    words, paired = sum_space(n_words, width, n_codes, parts)
     outputs = (histograms, pieces, joins, paired)
     run_parts(_build, parts, codes, rows, nodes, search, problem, slots, total, words, outputs)
     for part in range(1, parts):
@@ -51,6 +50,12 @@ def build_histograms(
     if inherited is not None:
         run_shared(_subtract, histograms.size // 8, histograms, slots, *inherited)
     return histograms
+
+
+def sum_space(n_words: int, width: int, n_codes: int, *parts: int) -> tuple[Array, Array]:
+    """Allocate what `sum_rows` needs, once or for each of some parts."""
+    words = np.empty((*parts, n_words, _CHUNK_ROWS), np.int64)
+    return words, np.empty((*parts, width, 2 * n_codes * (n_words > 1)), np.int64)
 
 
 @kernel
@@ -92,22 +97,41 @@ def _build(
         histogram = histograms[slot]
         if begin > 0:
             histogram, joins[part] = pieces[part], slot
-        pairs, in_pairs = paired[part], len(words) > 1 and end - begin >= _PAIRED_ROWS
-        _clear(pointer(histogram), histogram.size)
-        _clear(pointer(pairs), pairs.size * in_pairs)
-        features = search.features[slot % len(search.features)]
-        tree, scale, weight_scale = nodes.tree[node], nodes.scale[node], nodes.weight_scale[node]
-        for first in range(start + begin, start + end, _CHUNK_ROWS):
-            rows = all_rows[first : min(first + _CHUNK_ROWS, start + end)]
-            load_words(rows, problem, tree, nodes.centre[node], scale, weight_scale, words)
-            if in_pairs:
-                _add_rows(codes, rows, words, features, pairs, 2)
-            for word in range(2 * in_pairs, len(words)):
-                _add_rows(codes, rows, words[word:], features, histogram[word], 1)
-        for word in range(2 * in_pairs):
-            cells, source = pointer(histogram[word]), advance(pointer(pairs), word)
-            for cell in range(histogram[word].size):
-                cells[cell] = source[2 * cell]
+        rows, features = all_rows[start + begin : start + end], search.features
+        space = (words, paired[part])
+        sum_rows(
+            codes, rows, nodes, node, features[slot % len(features)], problem, space, histogram
+        )
+
+
+@subroutine
+def sum_rows(
+    codes: Array,
+    all_rows: Array,
+    nodes: Nodes,
+    node: int,
+    features: Array,
+    problem: Problem,
+    space: tuple[Array, Array],
+    histogram: Array,
+) -> None:
+    """Fill a (C, features, codes) histogram with some rows of one node."""
+    words, pairs = space
+    in_pairs = len(words) > 1 and len(all_rows) >= _PAIRED_ROWS
+    _clear(pointer(histogram), histogram.size)
+    _clear(pointer(pairs), pairs.size * in_pairs)
+    tree, scale, weight_scale = nodes.tree[node], nodes.scale[node], nodes.weight_scale[node]
+    for first in range(0, len(all_rows), _CHUNK_ROWS):
+        rows = all_rows[first : first + _CHUNK_ROWS]
+        load_words(rows, problem, tree, nodes.centre[node], scale, weight_scale, words)
+        if in_pairs:
+            _add_rows(codes, rows, words, features, pairs, 2)
+        for word in range(2 * in_pairs, len(words)):
+            _add_rows(codes, rows, words[word:], features, histogram[word], 1)
+    for word in range(2 * in_pairs):
+        cells, source = pointer(histogram[word]), advance(pointer(pairs), word)
+        for cell in range(histogram[word].size):
+            cells[cell] = source[2 * cell]
 
 
 @inline
@@ -200,7 +224,12 @@ def _subtract(
     histograms: Array, built: Array, last_level: Array, parents: Array, part: int, parts: int
 ) -> None:
     for pair in range(len(built) * part // parts, len(built) * (part + 1) // parts):
-        parent = pointer(last_level[parents[pair]])
-        smaller, larger = pointer(histograms[built[pair]]), pointer(histograms[built[pair] ^ 1])
-        for cell in range(histograms[0].size):
-            larger[cell] = parent[cell] - smaller[cell]
+        subtract(last_level[parents[pair]], histograms[built[pair]], histograms[built[pair] ^ 1])
+
+
+@inline
+def subtract(parent: Array, child: Array, sibling: Array) -> None:
+    """Write the histogram of a child's sibling."""
+    whole, part, rest = pointer(parent), pointer(child), pointer(sibling)
+    for cell in range(parent.size):
+        rest[cell] = whole[cell] - part[cell]

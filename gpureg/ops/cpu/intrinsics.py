@@ -1,6 +1,5 @@
 """Small LLVM operations that Numba has no name for. LLVM lowers each for the CPU at hand."""
 
-import math
 from typing import Any
 
 from llvmlite import ir
@@ -84,28 +83,11 @@ def count_below(context: Any, data: Any, bound: Any) -> Any:
     """Count the first LANES values at a float64 pointer that are below `bound`."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        values, bounds = _load(builder, args[0], LANES), _spread(builder, args[1], LANES)
+        values, bounds = _load(builder, args[0], LANES), spread(builder, args[1], LANES)
         mask = builder.bitcast(builder.fcmp_ordered("<", values, bounds), ir.IntType(LANES))
         return builder.ctpop(builder.zext(mask, ir.IntType(64)))
 
     return types.int64(data, types.float64), generate
-
-
-@intrinsic
-def gather_lanes(context: Any, data: Any, index: Any, out: Any) -> Any:
-    """Write `data[index[lane]]` as float64 to each lane of `out`, in one store."""
-
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        vector = ir.VectorType(context.get_value_type(data.dtype), LANES)(None)
-        for lane in map(_INDEX, range(LANES)):
-            at = builder.load(builder.gep(args[1], [lane]))
-            vector = builder.insert_element(vector, builder.load(builder.gep(args[0], [at])), lane)
-        if data.dtype != types.float64:
-            vector = builder.fpext(vector, ir.VectorType(ir.DoubleType(), LANES))
-        _store(builder, vector, args[2])
-        return context.get_dummy_value()
-
-    return types.void(data, index, out), generate
 
 
 @intrinsic
@@ -132,84 +114,36 @@ def deal(context: Any, rows: Any, sides: Any, left: Any, right: Any) -> Any:
     return types.int64(rows, sides, left, right), generate
 
 
-def _sums_up_to(n_bounds: int) -> Any:
-    """Define `(rows, words, size, bounds, sums)`, on `size` rows of LANES float64 values.
-
-    Lane by lane, for each of `n_bounds` rows of bounds, it sums the int64 words of the rows whose
-    value is at most the bound.
-    """
-    width = n_bounds * LANES
-
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        rows, words, size, bounds, sums = args
-        limit, zero = _load(builder, bounds, width), ir.VectorType(ir.IntType(64), width)(None)
-        total = cgutils.alloca_once_value(builder, zero)
-        repeat = ir.VectorType(_INDEX, width)([lane % LANES for lane in range(width)])
-        with cgutils.for_range(builder, size) as loop:
-            row = _load_row(builder, rows, loop.index)
-            passes = builder.fcmp_ordered("<=", builder.shuffle_vector(row, row, repeat), limit)
-            word = _spread(builder, builder.load(builder.gep(words, [loop.index])), width)
-            before = builder.load(total)
-            builder.store(builder.select(passes, builder.add(before, word), before), total)
-        _store(builder, builder.load(total), sums)
-        return context.get_dummy_value()
-
-    def define(context: Any, rows: Any, words: Any, size: Any, bounds: Any, sums: Any) -> Any:
-        return types.void(rows, words, types.intp, bounds, sums), generate
-
-    return intrinsic(define)
-
-
-sums_up_to_one, sums_up_to_four = _sums_up_to(1), _sums_up_to(4)
-
-
-def _lane_extreme(comparison: str, start: float) -> Any:
-    """Define `(rows, size, out)`: each lane's extreme over `size` rows, passing over NaN."""
-
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        best = cgutils.alloca_once_value(builder, _spread(builder, ir.DoubleType()(start), LANES))
-        with cgutils.for_range(builder, args[1]) as loop:
-            row, before = _load_row(builder, args[0], loop.index), builder.load(best)
-            wins = builder.fcmp_ordered(comparison, row, before)
-            builder.store(builder.select(wins, row, before), best)
-        _store(builder, builder.load(best), args[2])
-        return context.get_dummy_value()
-
-    def define(context: Any, rows: Any, size: Any, out: Any) -> Any:
-        return types.void(rows, types.intp, out), generate
-
-    return intrinsic(define)
-
-
-lane_minima, lane_maxima = _lane_extreme("<", math.inf), _lane_extreme(">", -math.inf)
-
-
 def _load(builder: Any, data: Any, width: int) -> Any:
     vector = ir.VectorType(ir.DoubleType(), width)
     return builder.load(builder.bitcast(data, vector.as_pointer()), align=8)
-
-
-def _load_row(builder: Any, rows: Any, index: Any) -> Any:
-    return _load(builder, builder.gep(rows, [builder.mul(index, index.type(LANES))]), LANES)
 
 
 def _store(builder: Any, vector: Any, data: Any) -> None:
     builder.store(vector, builder.bitcast(data, vector.type.as_pointer()), align=8)
 
 
-def _spread(builder: Any, value: Any, width: int) -> Any:
+def spread(builder: Any, value: Any, width: int) -> Any:
+    """Emit a vector that repeats one value."""
     one = builder.insert_element(ir.VectorType(value.type, width)(None), value, _INDEX(0))
     return builder.shuffle_vector(one, one, ir.VectorType(_INDEX, width)(None))
 
 
 def _float_extreme(name: str) -> Any:
     def define(context: Any, a: Any, b: Any) -> Any:
+        # A pack makes the result a pack.
+        result = next((x for x in (a, b) if not isinstance(x, types.Number)), types.float64)
+
         def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-            kind = ir.FunctionType(ir.DoubleType(), [ir.DoubleType()] * 2)
-            function = cgutils.get_or_insert_function(builder.module, kind, f"llvm.{name}.f64")
+            args = [context.cast(builder, *pair, result) for pair in zip(args, (a, b), strict=True)]
+            kind = args[0].type
+            suffix = f"v{kind.count}f64" if isinstance(kind, ir.VectorType) else "f64"
+            function = cgutils.get_or_insert_function(
+                builder.module, ir.FunctionType(kind, [kind] * 2), f"llvm.{name}.{suffix}"
+            )
             return builder.call(function, args, fastmath=("nnan", "nsz"))
 
-        return types.float64(types.float64, types.float64), generate
+        return result(a, b), generate
 
     return intrinsic(define)
 
@@ -217,3 +151,9 @@ def _float_extreme(name: str) -> Any:
 # For values that are not NaN. Unlike `min` and `max`, these let a reduction vectorise.
 fast_min = _float_extreme("minnum")
 fast_max = _float_extreme("maxnum")
+
+
+@intrinsic
+def lowest_bit(context: Any, bits: Any) -> Any:
+    """Return the position of the lowest bit that is set."""
+    return types.int64(types.int64), lambda _, builder, __, a: builder.cttz(a[0], cgutils.true_bit)

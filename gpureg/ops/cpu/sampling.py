@@ -3,7 +3,7 @@
 import numpy as np
 
 from gpureg.ops import rules
-from gpureg.ops.cpu.compiler import kernel, use_rules
+from gpureg.ops.cpu.compiler import inline, kernel, use_rules
 from gpureg.ops.cpu.pieces import run_shared
 from gpureg.ops.threads import stop_if_abandoned
 from gpureg.typing import Array
@@ -22,16 +22,21 @@ def draw_features(keys: Array, pool: Array, count: int) -> Array:
 
 @kernel
 def _draw_features(keys: Array, pool: Array, tickets: Array, features: Array) -> None:
-    size, count = len(pool), features.shape[1]
     for node in range(len(keys)):
-        key = keys[node]
-        for position in range(size):
-            tickets[position] = rules.feature_ticket(key, position, size)
-        taken = position = 0
-        while taken < count:
-            features[node, taken] = pool[position]
-            taken += tickets[position] < count - taken
-            position += 1
+        draw_node_features(keys[node], pool, tickets, features[node])
+
+
+@inline
+def draw_node_features(key: int, pool: Array, tickets: Array, features: Array) -> None:
+    """Fill `features` with one node's draw."""
+    size, count = len(pool), len(features)
+    for position in range(size):
+        tickets[position] = rules.feature_ticket(key, position, size)
+    taken = position = 0
+    while taken < count:
+        features[taken] = pool[position]
+        taken += tickets[position] < count - taken
+        position += 1
 
 
 def bootstrap(keys: Array, n_rows: int, n_draws: int, cumulative: Array) -> Array:

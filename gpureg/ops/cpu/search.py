@@ -9,20 +9,10 @@ import numpy as np
 from gpureg.ops import rules
 from gpureg.ops.cpu.candidates import CellSpace, accumulate, cell_space, frame_of, offer, settle
 from gpureg.ops.cpu.compiler import inline, kernel, subroutine, use_rules
-from gpureg.ops.cpu.intrinsics import advance, fast_max, fast_min, pointer, prefetch
+from gpureg.ops.cpu.intrinsics import advance, fast_max, fast_min, pointer
 from gpureg.ops.cpu.pieces import count_rows, schedule
-from gpureg.ops.cpu.screen import (
-    ROWS_AHEAD,
-    SCREEN_CELLS,
-    WIDTH,
-    ScreenSpace,
-    prefetch_row,
-    screen,
-    screen_space,
-    worth_screening,
-)
 from gpureg.ops.cpu.sorting import PADDING, SortSpace, sort, sort_space
-from gpureg.ops.cpu.words import copies_of, load_words
+from gpureg.ops.cpu.words import load_words
 from gpureg.ops.portable.candidates import keep_better, no_splits
 from gpureg.ops.structures import MAX_LEVELS, Bins, Nodes, Problem, Search, Splits
 from gpureg.ops.threads import even_ranges, parallel_map, thread_count
@@ -32,7 +22,8 @@ use_rules(rules)
 
 _LEVEL_ROOM = MAX_LEVELS + 1 + PADDING
 # A node's values are gathered a few features at a time, and no more than this many values.
-_GATHER_VALUES = 2**21
+_GATHER_FEATURES, _GATHER_VALUES = 16, 2**21
+_GATHER_ROWS = 64
 _LEVEL_HISTOGRAM_ROWS = 32
 _VISITS_PER_TASK = 2**23
 
@@ -41,7 +32,7 @@ def search_histograms(
     histograms: Array, bins: Bins, nodes: Nodes, search: Search, problem: Problem, splits: Splits
 ) -> Splits:
     def work(first: int, last: int) -> None:
-        space = _bin_space(get_ident(), histograms.shape[1], histograms.shape[3])
+        space = bin_space(get_ident(), histograms.shape[1], histograms.shape[3])
         _search_histograms(histograms, bins, nodes, search, problem, splits, *space, first, last)
 
     if (parts := thread_count(histograms.size)) == 1:
@@ -52,7 +43,7 @@ def search_histograms(
 
 
 @lru_cache(maxsize=256)
-def _bin_space(thread: int, n_words: int, n_codes: int) -> tuple[CellSpace, SortSpace]:
+def bin_space(thread: int, n_words: int, n_codes: int) -> tuple[CellSpace, SortSpace]:
     """Return a thread's scratch: allocating it anew would cost a small level more than its work."""
     return cell_space(n_words, n_codes), sort_space(_LEVEL_ROOM)
 
@@ -70,34 +61,57 @@ def _search_histograms(
     first: int,
     last: int,
 ) -> None:
-    packing = problem.packing
     for slot in range(first, last):
-        node, histogram = np.uint64(search.which[slot]), histograms[slot]
         features = search.features[slot % len(search.features)]
-        frame = frame_of(problem.limits, nodes.scale[node], nodes.weight_scale[node])
-        for word in range(packing.n_words):
-            sums, total = histogram[word, 0], 0
-            for code in range(len(sums)):
-                total += sums[code]
-            cells.total[word] = total
-        for position in range(len(features)):
-            feature = np.int64(features[position])
-            count = accumulate(histogram, position, bins.count[feature], packing.tally_word, cells)
-            cell = offer(
-                cells, count, sorting, node, feature, frame, nodes, search, problem, splits
-            )
-            if cell >= 0:
-                below, above = np.int64(cells.cut[cell]), np.int64(cells.cut[cell + 1])
-                threshold = rules.midpoint(bins.high[feature, below], bins.low[feature, above])
-                splits.threshold[node], splits.cut[node] = threshold, below
-        if splits.feature[node] >= 0:
-            settle(cells, node, frame, nodes, packing, splits)
+        subject, space = (search.which[slot], features), (cells, sorting)
+        search_node_bins(histograms[slot], bins, subject, nodes, search, problem, splits, space)
 
 
-class _RowSpace(NamedTuple):
+@subroutine
+def search_node_bins(
+    histogram: Array,
+    bins: Bins,
+    subject: tuple[int, Array],
+    nodes: Nodes,
+    search: Search,
+    problem: Problem,
+    splits: Splits,
+    space: tuple[CellSpace, SortSpace],
+) -> None:
+    """Search the histogram of `subject`: one node, and its features."""
+    node, features, packing = np.uint64(subject[0]), subject[1], problem.packing
+    cells, sorting = space
+    frame = frame_of(problem.limits, nodes.scale[node], nodes.weight_scale[node])
+    for word in range(packing.n_words):
+        cells.total[word] = _sum_up_to(pointer(histogram[word]), histogram.shape[2])
+    for position in range(len(features)):
+        feature = np.int64(features[position])
+        count = accumulate(histogram, position, bins.count[feature], packing.tally_word, cells)
+        cell = offer(cells, count, sorting, node, feature, frame, nodes, search, problem, splits)
+        if cell >= 0:
+            below, above = np.int64(cells.cut[cell]), np.int64(cells.cut[cell + 1])
+            threshold = rules.midpoint(bins.high[feature, below], bins.low[feature, above])
+            splits.threshold[node], splits.cut[node] = threshold, below
+    if splits.feature[node] >= 0:
+        settle(cells, node, frame, nodes, packing, splits)
+
+
+class RowSpace(NamedTuple):
     words: Array  # (C, rows)
     columns: Array  # the gathered values, a padded column after another
     levels: Array  # (C, 1, levels): a categorical feature's histogram
+    cells: CellSpace
+    sorting: SortSpace
+
+
+def row_space(n_words: int, largest: int, random_cuts: bool) -> RowSpace:
+    """Allocate what searching nodes of up to `largest` rows needs."""
+    column = largest + PADDING
+    columns = np.empty(max(column, min(_GATHER_VALUES, column * _GATHER_FEATURES)))
+    levels = np.empty((n_words, 1, MAX_LEVELS + 1), np.int64)
+    size = max(0 if random_cuts else column, _LEVEL_ROOM)
+    words = np.empty((n_words, largest), np.int64)
+    return RowSpace(words, columns, levels, cell_space(n_words, size), sort_space(size))
 
 
 def search_rows(
@@ -108,14 +122,8 @@ def search_rows(
     threads = thread_count(total * width * (1 if search.random_cuts else 4))
 
     def work(search: Search, splits: Splits, slots: Array) -> Splits:
-        column = largest + PADDING
-        gathered = max(column, min(_GATHER_VALUES, column * WIDTH))
-        levels = np.empty((n_words, 1, MAX_LEVELS + 1), np.int64)
-        space = _RowSpace(np.empty((n_words, largest), np.int64), np.empty(gathered), levels)
-        size = max(0 if search.random_cuts else column, _LEVEL_ROOM)
-        cells = cell_space(n_words, max(size, SCREEN_CELLS))
-        spaces = (space, cells, sort_space(size), screen_space(largest))
-        _search_rows(X, rows, nodes, search, problem, splits, spaces, slots)
+        space = row_space(n_words, largest, search.random_cuts)
+        _search_rows(X, rows, nodes, search, problem, splits, space, slots)
         return splits
 
     # Short tasks even out the threads, and let Ctrl-C through.
@@ -144,78 +152,60 @@ def _search_rows(
     search: Search,
     problem: Problem,
     splits: Splits,
-    spaces: tuple[_RowSpace, CellSpace, SortSpace, ScreenSpace],
+    space: RowSpace,
     slots: Array,
 ) -> None:
-    space, cells, sorting, screening = spaces
-    may_screen = not (search.any_feature or problem.limits.constrained)
-    packing, words = problem.packing, space.words
-    for turn in range(len(slots)):
-        slot = np.uint64(slots[turn])
-        node = np.uint64(search.which[slot])
-        rows = all_rows[nodes.start[node] : nodes.stop[node]]
-        size, key = len(rows), nodes.key[node]
-        _prefetch_node(X, all_rows, nodes, search, problem, slots[min(turn + 1, len(slots) - 1)])
-        scale, weight_scale = nodes.scale[node], nodes.weight_scale[node]
-        frame = frame_of(problem.limits, scale, weight_scale)
-        load_words(rows, problem, nodes.tree[node], nodes.centre[node], scale, weight_scale, words)
-        for word in range(packing.n_words):
-            cells.total[word] = _sum_up_to(pointer(words[word]), size)
-
-        all_features = search.features[np.int64(slot) if len(search.features) > 1 else 0]
-        screens = may_screen and worth_screening(size, len(all_features), search.random_cuts)
-        block = WIDTH
-        if block * (size + PADDING) > len(space.columns):
-            block = len(space.columns) // (size + PADDING)
-        first = 0
-        while first < len(all_features):
-            features = all_features[first : first + block]
-            first += block
-            ready = False
-            if screens:
-                node_rows = (rows, words, key, frame)
-                kept, ready = screen(
-                    X, node_rows, features, search.random_cuts, problem, cells, screening
-                )
-                features = screening.shortlist[:kept]
-            if len(features) > ready:
-                _gather(X, rows, features[ready:], pointer(space.columns))
-            for position in range(len(features)):
-                feature, best = np.int64(features[position]), splits.feature[node]
-                if search.any_feature and not rules.beats(key, 0.0, feature, 0.0, best):
-                    continue
-                column = advance(pointer(space.columns), (position - ready) * (size + PADDING))
-                categorical = problem.traits.categorical[feature]
-                if position < ready:
-                    count = 2
-                elif categorical and size > _LEVEL_HISTOGRAM_ROWS:
-                    count = _level_cells(column, size, space, packing.tally_word, cells)
-                elif search.random_cuts and not categorical:
-                    count = _random_cells(column, size, words, key, feature, cells)
-                else:
-                    count = _sorted_cells(sort(column, size, sorting), sorting, words, cells)
-                cell = offer(
-                    cells, count, sorting, node, feature, frame, nodes, search, problem, splits
-                )
-                if cell >= 0:
-                    splits.threshold[node] = rules.midpoint(cells.cut[cell], cells.cut[cell + 1])
-                    splits.cut[node] = cells.cut[cell] + 0.0
-        if splits.feature[node] >= 0:
-            settle(cells, node, frame, nodes, packing, splits)
+    for slot in slots:
+        subject = (search.which[slot], search.features[slot % len(search.features)])
+        search_node_rows(X, all_rows, subject, nodes, search, problem, splits, space)
 
 
-@inline
-def _prefetch_node(
-    X: Array, rows: Array, nodes: Nodes, search: Search, problem: Problem, slot: int
+@subroutine
+def search_node_rows(
+    X: Array,
+    all_rows: Array,
+    subject: tuple[int, Array],
+    nodes: Nodes,
+    search: Search,
+    problem: Problem,
+    splits: Splits,
+    space: RowSpace,
 ) -> None:
-    """Start loading the first rows of the node that comes next."""
-    node, features = search.which[slot], search.features[slot if len(search.features) > 1 else 0]
-    start, copies = nodes.start[node], copies_of(problem.copies, nodes.tree[node])
-    for i in range(min(nodes.stop[node] - start, ROWS_AHEAD)):
-        row = pointer(rows)[start + i]
-        prefetch_row(pointer(X), row * X.shape[1], features)
-        prefetch(pointer(problem.targets), row)
-        prefetch(copies, row * (len(problem.copies) > 0))
+    """Search the rows of `subject`: one node, and its features."""
+    node, all_features, packing = np.uint64(subject[0]), subject[1], problem.packing
+    words, cells, sorting = space.words, space.cells, space.sorting
+    rows = all_rows[nodes.start[node] : nodes.stop[node]]
+    size, key = len(rows), nodes.key[node]
+    scale, weight_scale = nodes.scale[node], nodes.weight_scale[node]
+    frame = frame_of(problem.limits, scale, weight_scale)
+    load_words(rows, problem, nodes.tree[node], nodes.centre[node], scale, weight_scale, words)
+    for word in range(packing.n_words):
+        cells.total[word] = _sum_up_to(pointer(words[word]), size)
+
+    block = min(_GATHER_FEATURES, len(space.columns) // (size + PADDING))
+    for first in range(0, len(all_features), block):
+        features = all_features[first : first + block]
+        _gather(X, rows, features, pointer(space.columns))
+        for position in range(len(features)):
+            feature, best = np.int64(features[position]), splits.feature[node]
+            if search.any_feature and not rules.beats(key, 0.0, feature, 0.0, best):
+                continue
+            column = advance(pointer(space.columns), position * (size + PADDING))
+            categorical = problem.traits.categorical[feature]
+            if categorical and size > _LEVEL_HISTOGRAM_ROWS:
+                count = _level_cells(column, size, space, packing.tally_word, cells)
+            elif search.random_cuts and not categorical:
+                count = _random_cells(column, size, words, key, feature, cells)
+            else:
+                count = _sorted_cells(sort(column, size, sorting), sorting, words, cells)
+            cell = offer(
+                cells, count, sorting, node, feature, frame, nodes, search, problem, splits
+            )
+            if cell >= 0:
+                splits.threshold[node] = rules.midpoint(cells.cut[cell], cells.cut[cell + 1])
+                splits.cut[node] = cells.cut[cell] + 0.0
+    if splits.feature[node] >= 0:
+        settle(cells, node, frame, nodes, packing, splits)
 
 
 @inline
@@ -233,11 +223,14 @@ def _gather(X: Array, rows: Array, features: Array, columns: Array) -> None:
     for position in range(len(features)):
         for i in range(PADDING):
             columns[position * spacing + size + i] = np.nan
-    for i in range(size):
-        prefetch_row(data, rows[min(i + ROWS_AHEAD, len(rows) - 1)] * stride, features)
-        row = advance(data, rows[i] * stride)
+    # A few rows at a time stay in L1 from one feature to the next.
+    for first in range(0, size, _GATHER_ROWS):
+        some = rows[first : first + _GATHER_ROWS]
         for position in range(len(features)):
-            columns[position * spacing + i] = row[features[position]]
+            source = advance(data, features[position])
+            column = advance(columns, position * spacing + first)
+            for i in range(len(some)):
+                column[i] = source[some[i] * stride]
 
 
 @inline
@@ -278,7 +271,7 @@ def _random_cells(
 
 @subroutine
 def _level_cells(
-    column: Array, size: int, space: _RowSpace, tally_word: int, cells: CellSpace
+    column: Array, size: int, space: RowSpace, tally_word: int, cells: CellSpace
 ) -> int:
     highest = 0
     for word in range(len(space.words)):

@@ -5,8 +5,7 @@ import numpy as np
 from gpureg.ops.cuda.compiler import blocks_for, grid_index, kernel, launch_threads
 from gpureg.ops.cuda.sorting import with_nan_last
 from gpureg.ops.devices import contiguous, namespace
-from gpureg.ops.portable.binning import Codes
-from gpureg.ops.structures import Bins
+from gpureg.ops.structures import Bins, Codes
 from gpureg.typing import Array
 
 # A thread reads a whole 32-byte sector of float32, while its warp searches one feature's bins.

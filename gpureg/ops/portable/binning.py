@@ -1,18 +1,9 @@
 """Turning feature values into bin codes."""
 
-from typing import NamedTuple
-
 from gpureg.ops.devices import contiguous, namespace
 from gpureg.ops.dispatch import dispatched
-from gpureg.ops.structures import Bins
+from gpureg.ops.structures import Bins, Codes
 from gpureg.typing import Array
-
-
-class Codes(NamedTuple):
-    """The same codes twice: histograms read rows, and a partition reads one column."""
-
-    by_row: Array  # (n, F) uint8, or uint16 for over 256 codes
-    by_column: Array  # (F, n), or empty if not asked for
 
 
 @dispatched
