@@ -11,13 +11,43 @@ from typing import Any
 
 import numba
 from numba import types
+from numba.core.codegen import JITCodeLibrary
+from numba.core.compiler import Compiler
 from numba.extending import overload, register_jitable
 
 from gpureg.ops.dispatch import IMPORTED_AT
 from gpureg.ops.primitives import SCALAR_FORMS
 
 # Kernels allocate nothing, so reference counting (_nrt) would only slow their inner calls.
-_OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False}
+_OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+
+
+class _LinkedOnly(JITCodeLibrary):
+    """A helper's code, which only ever runs as a copy linked into a kernel.
+
+    Numba would optimise it and make machine code, and do both again for each caller up the chain.
+    """
+
+    def _optimize_final_module(self) -> None:
+        pass
+
+    def _finalize_specific(self) -> None:
+        self._finalized = True
+        self._get_module_for_linking()  # Keeps the copy that callers link.
+        for function in self._final_module.functions:
+            if not function.is_declaration:
+                function.linkage = "available_externally"
+        super()._finalize_specific()
+
+
+class _HelperCompiler(Compiler):
+    def define_pipelines(self) -> Any:
+        state = self.state
+        state.library = _LinkedOnly(state.targetctx.codegen(), state.func_id.func_qualname)
+        return super().define_pipelines()
+
+
+_HELPER_OPTIONS = _OPTIONS | {"pipeline_class": _HelperCompiler}
 
 
 def kernel(function: Callable[..., Any], **options: Any) -> Any:
@@ -40,8 +70,8 @@ def inline(function: Callable[..., Any], **options: Any) -> Any:
 
 def subroutine(function: Callable[..., Any], **options: Any) -> Any:
     """Compile a helper that is too large, or too rarely called, to copy into its callers."""
-    wrappers = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
-    return numba.njit(**(_OPTIONS | wrappers | options))(function)
+    # Unlike `njit`, this does not compile again for each constant that a caller passes.
+    return register_jitable(**(_HELPER_OPTIONS | options))(function)
 
 
 @functools.cache
@@ -49,7 +79,7 @@ def use_rules(module: ModuleType) -> None:
     """Let kernels call the plain functions of a module of rules."""
     for _, rule in inspect.getmembers(module, inspect.isfunction):
         if rule.__module__ == module.__name__:
-            register_jitable(forceinline=True, **_OPTIONS)(rule)
+            inline(rule)
 
 
 @functools.cache
@@ -67,7 +97,7 @@ def _fingerprint(module_name: str) -> tuple[str, float]:
 
 
 def _use_scalar_form(primitive: Callable[..., Any], scalar_form: Callable[..., Any]) -> None:
-    options = _OPTIONS | {"forceinline": True}
+    options = _HELPER_OPTIONS | {"forceinline": True}
 
     @overload(primitive, jit_options=options, strict=False)
     def _(*given: Any) -> Any:
