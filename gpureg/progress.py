@@ -41,7 +41,7 @@ class ShownBar(Bar):
 
     def advance(self, done: int = 1, **figures: float | str | None) -> None:
         texts = [
-            f"{name}={value if isinstance(value, str) else format(value, '.4g')}"
+            f"{name}={one_line(value) if isinstance(value, str) else format(value, '.4g')}"
             for name, value in figures.items()
             if value is not None
         ]
@@ -55,6 +55,11 @@ class ShownBar(Bar):
             # A notebook would paint an early stop red, as it does a failure.
             self._bar.total = self._bar.n
         self._bar.close()
+
+
+def one_line(text: str) -> str:
+    """Return a user's text with no line breaks, and no codes that a terminal or SVG would read."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in " ".join(text.split()))
 
 
 def bar_of(estimator: Any, unit: str, total: int | None = None) -> Bar:

@@ -5,6 +5,7 @@ import itertools
 import re
 import subprocess
 import sys
+from xml.etree import ElementTree
 
 import matplotlib
 import matplotlib.pyplot as plt
@@ -12,11 +13,14 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.compose import TransformedTargetRegressor, make_column_transformer
+from sklearn.dummy import DummyRegressor
 from sklearn.exceptions import NotFittedError
 from sklearn.inspection import permutation_importance
 from sklearn.linear_model import Ridge
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer
 
 import gpureg
 from gpureg import plot
@@ -106,6 +110,27 @@ def test_importances_are_sorted_under_their_names(kind):
     assert list(zip(display.bars_.datavalues, row_names(display), strict=True)) == expected
 
 
+def test_names_come_from_a_pipelines_transformers_if_they_give_any():
+    tree = TransformedTargetRegressor(gpureg.DecisionTreeRegressor(max_depth=1))
+    choose = make_column_transformer(("passthrough", [2, 0]), verbose_feature_names_out=False)
+    for step, expected in [(choose, AWKWARD[0]), (FunctionTransformer(np.array), "feature_0")]:
+        pipeline = make_pipeline(step, tree).fit(FRAME, X[:, 0])
+        assert row_names(plot.ImportanceDisplay.from_estimator(pipeline))[0] == expected
+        assert box_texts(plot.TreeDisplay.from_estimator(pipeline))[1].startswith(expected)
+
+
+def test_control_characters_leave_an_svg_well_formed():
+    display, svg = plot.ImportanceDisplay([1], ["a\x01\nb"]).plot(), io.BytesIO()
+    display.figure_.savefig(svg, format="svg")
+    assert ElementTree.fromstring(svg.getvalue()).tag.endswith("svg")
+    assert row_names(display) == ["a\\x01 b"]
+
+
+def test_a_boosted_root_shows_no_rounding_error():
+    model = gpureg.GradientBoostingRegressor(n_estimators=1).fit(X, y)
+    assert box_texts(plot.TreeDisplay.from_estimator(model))[0] == "all rows 0 (60 rows)"
+
+
 def test_many_features_are_cut_to_the_top_and_long_names_keep_both_ends():
     names = [f"the start {'of a long question ' * 9}number {j}" for j in range(300)]
     display = render(plot.ImportanceDisplay(np.arange(300), names).plot(top=4))
@@ -166,7 +191,17 @@ def test_the_comparison(metric):
     names = {AWKWARD[0], "_hidden *", "Baseline (mean)", f"{AWKWARD[2]} (failed)"}
     assert set(row_names(display)) == names
     assert_allclose(display.bars_.datavalues, result.to_frame()[metric])
+    assert not display.ax_.texts
     assert sum(len(line.get_xdata()) for line in display.ax_.lines) == 12 * (metric != "fit_time")
+
+
+@pytest.mark.parametrize("metric", ["mae", "r2"])
+def test_a_wild_model_does_not_flatten_the_comparison(metric):
+    result = gpureg.compare(X, y, [Ridge(), DummyRegressor(strategy="constant", constant=1e6)])
+    ax = result.plot(metric).ax_
+    assert np.ptp(ax.get_xlim()) < 10
+    (text,) = ax.texts
+    assert float(text.get_text().split()[-1]) == pytest.approx(result.to_frame()[metric][2], 0.01)
 
 
 @pytest.mark.parametrize(

@@ -14,6 +14,9 @@ from gpureg.inputs.device_table import DeviceTable
 from gpureg.ops.devices import is_device_array, namespace, to_numpy, to_place_of
 from gpureg.typing import Array
 
+# Beyond this, or its inverse, squared errors would come near the ends of float64.
+_LARGEST_TARGET = 1e100
+
 
 class Fold(NamedTuple):
     """Row numbers, on the host."""
@@ -34,6 +37,8 @@ class Rows(NamedTuple):
         """Check y and the weights. What X may hold is for each model to say."""
         if hasattr(X, "__dask_graph__"):
             raise TypeError("compare works in memory. Pass a sample of the Dask collection's rows.")
+        if isinstance(y, str):
+            raise TypeError(f"y must hold the targets: pass X[{y!r}], and drop that column from X.")
         like = locate(X)
         if is_device_array(like) and not is_device_array(X):  # cuDF
             X = DeviceTable(open_container(X, "X"))
@@ -46,6 +51,9 @@ class Rows(NamedTuple):
             rows = namespace(like).empty(rows.shape, device=like.device)
         y = check_targets(y, rows, multi_output=True)
         y = y[:, 0] if y.shape[1:] == (1,) else y
+        largest = float(namespace(y).max(namespace(y).abs(y)))
+        if largest and not 1 / _LARGEST_TARGET <= largest <= _LARGEST_TARGET:
+            raise ValueError(f"The largest magnitude in y is {largest:g}. Rescale it.")
         return cls(X.tocsr() if issparse(X) else X, y, check_weights(sample_weight, rows))
 
     def take(self, numbers: Array) -> "Rows":
@@ -74,18 +82,16 @@ def make_folds(rows: Rows, cv: Any, groups: Any, seed: int | None) -> list[Fold]
 
     count = rows.y.shape[0]
     blank = np.empty((count, 0))
-    if groups is not None:
-        groups = to_numpy(groups) if is_device_array(groups) else groups
-        if len(groups) != count:
-            raise ValueError(f"X has {count} rows, but groups has {len(groups)}.")
+    groups = None if groups is None else _read_groups(groups, count)
     if parameters.is_integer(cv):
         # Unshuffled folds of a sorted table would each test on a range that training never saw.
         kind = KFold if groups is None else GroupKFold
         splitter = kind(parameters.integer("cv", cv, 2), shuffle=True, random_state=seed)
         splits = splitter.split(blank, None, groups)
-    elif isinstance(cv, str) or not (hasattr(cv, "split") or isinstance(cv, Iterable)):
+    elif isinstance(cv, str | type) or not (hasattr(cv, "split") or isinstance(cv, Iterable)):
         raise ValueError(
-            f"cv must be a number of folds, a splitter, or (train, test) pairs, got {cv!r}."
+            "cv must be a number of folds, a splitter such as KFold(5), or (train, test) pairs, "
+            f"got {cv!r}."
         )
     elif hasattr(cv, "split"):
         is_raw = not (is_device_array(rows.y) or isinstance(rows.X, DeviceTable))
@@ -94,7 +100,7 @@ def make_folds(rows: Rows, cv: Any, groups: Any, seed: int | None) -> list[Fold]
         raise ValueError("groups has no effect on folds that are given as (train, test) pairs.")
     else:
         splits = cv
-    folds = [Fold(*(_row_numbers(part, count) for part in split)) for split in splits]
+    folds = [_read_fold(split, count) for split in splits]
     if not folds:
         raise ValueError("cv gives no folds. A generator is spent after one use.")
     for number, fold in enumerate(folds):
@@ -102,9 +108,39 @@ def make_folds(rows: Rows, cv: Any, groups: Any, seed: int | None) -> list[Fold]
     return folds
 
 
+def _read_groups(groups: Any, count: int) -> Array:
+    labels = to_numpy(groups) if is_device_array(groups) else np.asarray(groups)
+    labels = labels[:, 0] if labels.shape[1:] == (1,) else labels
+    # A splitter takes several columns without complaint, and then cuts through the groups.
+    if labels.ndim != 1:
+        found = f"shape {labels.shape}" if labels.ndim else repr(groups)
+        raise ValueError(f"groups must be one column, with a label for each row, got {found}.")
+    if len(labels) != count:
+        raise ValueError(f"X has {count} rows, but groups has {len(labels)}.")
+    if any(map(_is_gap, set(labels.tolist()))):
+        raise ValueError("groups has gaps. Give those rows a label, or drop them.")
+    return labels
+
+
+def _is_gap(label: Any) -> bool:
+    # NaN and NaT differ from themselves, and pandas' NA compares as itself.
+    equal = label == label
+    return label is None or not (isinstance(equal, bool | np.bool_) and equal)
+
+
+def _read_fold(split: Any, count: int) -> Fold:
+    try:
+        train, test = split
+    except (TypeError, ValueError):
+        raise ValueError("cv must hold (train, test) pairs. Put a single one in a list.") from None
+    return Fold(_row_numbers(train, count), _row_numbers(test, count))
+
+
 def _row_numbers(part: Any, count: int) -> Array:
     """Read row numbers or a mask."""
     part = to_numpy(part) if is_device_array(part) else np.asarray(part)
+    if part.ndim != 1:
+        raise ValueError(f"cv must give flat lists of row numbers, got shape {part.shape}.")
     try:
         return np.arange(count)[part if part.size else slice(0)]
     except IndexError as error:

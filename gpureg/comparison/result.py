@@ -10,6 +10,7 @@ import numpy as np
 
 from gpureg.comparison.folds import Fold
 from gpureg.comparison.models import BASELINE
+from gpureg.progress import one_line
 from gpureg.typing import Array
 
 if TYPE_CHECKING:
@@ -56,7 +57,7 @@ class Comparison:
         The row numbers. A search takes them as its `cv`.
     """
 
-    best_estimator_: Any
+    _refitted: Any = None
 
     def __init__(self, scores: dict[str, Scores], models: dict[str, Any], folds: list[Fold]):
         def rank(name: str) -> tuple[bool, float, bool]:
@@ -66,6 +67,15 @@ class Comparison:
         self.scores = {name: scores[name] for name in sorted(scores, key=rank)}
         self.models, self.folds = models, folds
         self.best_name_ = next(name for name in self.scores if name != BASELINE)
+
+    @property
+    def best_estimator_(self) -> Any:
+        if self._refitted is None:
+            raise AttributeError(
+                "There is no best_estimator_, since refit was False or that fit failed. Fit "
+                "result.models[result.best_name_]."
+            )
+        return self._refitted
 
     def to_frame(self, backend: Any = "pandas") -> Any:
         """Return a row for each model, as a "pandas", "polars" or "pyarrow" table."""
@@ -112,32 +122,45 @@ class Comparison:
         scored = {name: row for name, row in self.scores.items() if not row.failed}
         columns = [_with_spread([getattr(row, m) for row in scored.values()], m) for m in METRICS]
         cells = [
-            [name + " *" * bool(row.note), *texts, f"{row.fit_time:.4f}", f"{row.predict_time:.4f}"]
+            [_label(name, row), *texts, f"{row.fit_time:.4f}", f"{row.predict_time:.4f}"]
             for (name, row), *texts in zip(scored.items(), *columns, strict=True)
         ]
-        failed = [name for name in self.scores if name not in scored]
-        return cells + [[f"{name} *", "failed", "", "", "", ""] for name in failed]
+        failed = [_label(name, row) for name, row in self.scores.items() if row.failed]
+        return cells + [[label, "failed", "", "", "", ""] for label in failed]
 
     def _footnotes(self) -> list[str]:
         count = len(self.folds)
         lines = [f"Mean ± standard deviation over {count} folds. Times are those of a median fold."]
         lines = lines if count > 1 else ["From one fold."]
+        if any(fold.test.size < 2 for fold in self.folds):
+            lines.append("R² needs at least two test rows in every fold.")
         if next(iter(self.scores)) == BASELINE:
             lines.append("No model beats the baseline.")
         for name, row in self.scores.items():
             if row.note:
-                lines.append(f"* {name}: {textwrap.shorten(row.note, _LONGEST_NOTE)}")
+                lines.append(f"* {one_line(name)}: {textwrap.shorten(row.note, _LONGEST_NOTE)}")
         return lines
+
+
+def _label(name: str, row: Scores) -> str:
+    return one_line(name) + " *" * bool(row.note)
 
 
 def _with_spread(folds: list[Array], metric: str) -> list[str]:
     """Write a column's means and deviations, to about four digits of a middling mean."""
+    if np.isnan(folds).all(axis=0).any():
+        return ["n/a"] * len(folds)
     size = 1.0 if metric == "r2" else float(np.median([each.mean() for each in folds])) or 1.0
     digits = math.floor(math.log10(size)) if math.isfinite(size) else 0
     style = f"z,.{max(3 - digits, 0)}f" if -4 <= digits <= 8 else ".3e"
-    spreads = [format(each.std(), style) for each in folds]
+
+    def write(value: float) -> str:
+        # A wild model's digits would widen every row.
+        return format(value, ".1e" if abs(value) >= 1e3 * size else style)
+
+    spreads = [write(each.std()) for each in folds]
     width = max(map(len, spreads))
     return [
-        format(each.mean(), style) + (f" ± {spread:>{width}}" if each.size > 1 else "")
+        write(each.mean()) + (f" ± {spread:>{width}}" if each.size > 1 else "")
         for each, spread in zip(folds, spreads, strict=True)
     ]

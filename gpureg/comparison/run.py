@@ -14,12 +14,14 @@ from gpureg.comparison.folds import Fold, Rows, make_folds
 from gpureg.comparison.models import BASELINE, Mean, prepare_models, weight_keyword
 from gpureg.comparison.result import Comparison, Scores
 from gpureg.comparison.scaled import ScaledRegressor
+from gpureg.estimators.tree_model import TreeModel
 from gpureg.inputs import parameters
 from gpureg.inputs.containers import locate
+from gpureg.inputs.tables import check_table
 from gpureg.inputs.values import require_finite
 from gpureg.metrics import mean_absolute_error, r2_score, root_mean_squared_error
 from gpureg.ops.devices import current_device, is_device_array, namespace, to_place_of
-from gpureg.progress import SILENT, Bar, ShownBar, is_verbose
+from gpureg.progress import SILENT, Bar, ShownBar, is_verbose, one_line
 from gpureg.typing import Array
 
 # From this many folds on, the median time leaves out a first fold that compiled kernels.
@@ -100,7 +102,8 @@ def _score_all(
     for name, model in models.items():
         try:
             scores[name] = _cross_validate(name, model, rows, folds, bar)
-        except Exception as error:
+        except Exception as in_fold:
+            error = _fault_in_table(model, rows) or in_fold
             scores[name] = Scores.of_failure(len(folds), _describe(error))
             # Kept only while it may be raised, since its frames hold the failed fit's arrays.
             first_error = error if len(scores) == 1 else first_error
@@ -110,6 +113,16 @@ def _score_all(
         first_error.add_note(f"Every model failed. This is the error of {next(iter(models))}.")
         raise first_error
     return scores
+
+
+def _fault_in_table(model: Any, rows: Rows) -> Exception | None:
+    """Return why a model cannot read X, if so. A fold's error counts rows within that fold."""
+    if isinstance(model, TreeModel | ScaledRegressor):
+        try:
+            check_table(clone(model), rows.X, reset=True)
+        except Exception as error:
+            return error
+    return None
 
 
 def _cross_validate(name: str, model: Any, rows: Rows, folds: list[Fold], bar: Bar) -> Scores:
@@ -165,7 +178,7 @@ def _refit(result: Comparison, rows: Rows, bar: Bar) -> None:
     bar.advance(0, model=name)
     try:
         copy = rows.take(np.arange(rows.y.shape[0]))
-        result.best_estimator_ = _fit(clone(result.models[name]), copy)
+        result._refitted = _fit(clone(result.models[name]), copy)
     except Exception as error:  # The scores are worth keeping.
         warnings.warn(
             f"There is no best_estimator_: fitting {name} on all the rows failed with "
@@ -182,4 +195,4 @@ def _clock(like: Array) -> float:
 
 
 def _describe(error: Exception) -> str:
-    return " ".join(f"{type(error).__name__}: {error}".split())
+    return one_line(f"{type(error).__name__}: {error}")

@@ -8,6 +8,7 @@ from gpureg.comparison.models import BASELINE
 from gpureg.comparison.result import METRICS, Comparison
 from gpureg.inputs import parameters
 from gpureg.plot.display import Display, shorten
+from gpureg.typing import Array
 
 _LABELS = METRICS | {
     "fit_time": "Seconds to fit a fold",
@@ -43,6 +44,21 @@ class ComparisonDisplay(Display):
         self.bars_ = ax.barh(rows, folds.mean(axis=1), color=colours, alpha=0.7)
         if metric in METRICS:
             ax.plot(folds.ravel(), rows.repeat(folds.shape[1]), "k.", markersize=4)
+            self._cut_off_wild_models(folds, metric)
             label += f" ({'higher' if metric == 'r2' else 'lower'} is better; a dot a fold)"
         ax.set_xlabel(label + "\n* has a note in the table" * (" *" in marks))
         return self
+
+    def _cut_off_wild_models(self, folds: Array, metric: str) -> None:
+        """Keep a model that is far worse than the baseline from flattening the other bars."""
+        kept = BASELINE, self.comparison.best_name_
+        reference = np.array([getattr(self.comparison.scores[name], metric) for name in kept])
+        is_r2 = metric == "r2"
+        edge = min(2 * reference.min(), -1.0) if is_r2 else 2 * reference.max()
+        is_cut = (folds < edge if is_r2 else folds > edge).any(axis=1)
+        if not edge or not is_cut.any():
+            return
+        self.ax_.set_xlim((edge, 1.05) if is_r2 else (0, edge))
+        for row in np.flatnonzero(is_cut):
+            text = f"  off the scale; mean {folds[row].mean():.3g}  "
+            self.ax_.text(edge, row, text, ha="left" if is_r2 else "right", va="center")

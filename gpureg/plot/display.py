@@ -1,6 +1,7 @@
 """What the displays share."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import matplotlib.pyplot as plt
@@ -8,6 +9,7 @@ import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from gpureg.ops.devices import is_device_array, to_numpy
+from gpureg.progress import one_line
 from gpureg.typing import Array
 
 # Users' names are drawn as they are, never as TeX.
@@ -39,7 +41,7 @@ class Display:
 
 def shorten(name: object) -> str:
     """Return a name on one line. A long one loses its middle, since related names differ last."""
-    text = " ".join(str(name).split())
+    text = one_line(str(name))
     half = _LONGEST_NAME // 2
     return text if len(text) <= _LONGEST_NAME else f"{text[:half]}…{text[1 - half :]}"
 
@@ -51,22 +53,38 @@ def on_host(values: Any) -> Array:
 
 def final_model(estimator: Any, attribute: str, needed: str) -> Any:
     """Return the fitted model with `attribute`, out of any searches and pipelines around it."""
-    check_is_fitted(estimator)
-    if hasattr(estimator, "best_estimator_"):
-        return final_model(estimator.best_estimator_, attribute, needed)
-    if hasattr(estimator, "steps"):
-        return final_model(estimator[-1], attribute, needed)
-    if not hasattr(estimator, attribute):
-        raise TypeError(f"This plot needs {needed}, got {type(estimator).__name__}.")
-    return estimator
+    model = _layers(estimator)[-1]
+    if not hasattr(model, attribute):
+        raise TypeError(f"This plot needs {needed}, got {type(model).__name__}.")
+    return model
 
 
-def column_names(model: Any, given: Sequence[Any] | None) -> list[Any]:
-    """Return the `given` names, or else those of the model's columns."""
-    count = model.n_features_in_
+def column_names(estimator: Any, given: Sequence[Any] | None) -> list[Any]:
+    """Return the `given` names, or else those of the columns that the final model was fitted on."""
+    layers = _layers(estimator)
+    count = layers[-1].n_features_in_
     if given is None:
-        known = getattr(model, "feature_names_in_", getattr(model, "_column_names", None))
+        known = _known_names(layers)
         return [f"feature_{j}" for j in range(count)] if known is None else list(known)
     if len(given) != count:
         raise ValueError(f"feature_names has {len(given)} names, for {count} features.")
     return list(given)
+
+
+def _layers(estimator: Any) -> list[Any]:
+    """List a fitted estimator, the one that it wraps, and so on."""
+    check_is_fitted(estimator)
+    if hasattr(estimator, "steps"):
+        return [estimator, *_layers(estimator[-1])]
+    inner = getattr(estimator, "best_estimator_", getattr(estimator, "regressor_", None))
+    return [estimator] if inner is None else [estimator, *_layers(inner)]
+
+
+def _known_names(layers: list[Any]) -> Any:
+    model = layers[-1]
+    known = getattr(model, "feature_names_in_", getattr(model, "_column_names", None))
+    pipelines = [layer for layer in layers if len(getattr(layer, "steps", ())) > 1]
+    if known is None and pipelines:
+        with suppress(AttributeError):  # Not every transformer names its output.
+            return pipelines[-1][:-1].get_feature_names_out()
+    return known

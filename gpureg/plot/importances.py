@@ -56,7 +56,7 @@ class ImportanceDisplay(Display):
         """Draw a tree model's `feature_importances_` ("gain") or `oob_importances_` ("oob")."""
         attribute, needed, label = _KINDS[parameters.choice("kind", kind, _KINDS)]
         model = final_model(estimator, attribute, needed)
-        names = column_names(model, feature_names)
+        names = column_names(estimator, feature_names)
         return cls(getattr(model, attribute), names, label=label).plot(ax, top=top)
 
     @classmethod

@@ -52,7 +52,7 @@ class TreeDisplay(Display):
         """Draw the first `max_depth` splits of `trees_[tree]`, of any tree model."""
         model = final_model(estimator, "trees_", "one of gpureg's tree models")
         view = model.trees_[parameters.integer("tree", tree, 0, len(model.trees_) - 1)]
-        wording = _ShortWording(model, column_names(model, feature_names))
+        wording = _ShortWording(model, column_names(estimator, feature_names))
         return cls(_boxes(view, wording, optional_integer("max_depth", max_depth, 0))).plot(ax)
 
     def plot(self, ax: Any = None) -> Self:
@@ -65,8 +65,8 @@ class TreeDisplay(Display):
         ]
         per_pixel = 72 / self.figure_.dpi
         sizes = np.array([text.get_window_extent().size for text in self.annotations_]) * per_pixel
-        # Hinted text does not shrink quite in proportion.
-        left, middle, size = _lay_out(self.boxes, sizes * (1 if is_own else 1.08) + 2 * _PADDING)
+        # Hinted text does not scale quite in proportion, to a smaller font or another resolution.
+        left, middle, size = _lay_out(self.boxes, sizes * 1.08 + 2 * _PADDING)
         scale = 1.0
         if is_own:
             self.figure_.set_layout_engine("none")
@@ -118,7 +118,7 @@ def _boxes(tree: Any, wording: _Wording, max_depth: int | None) -> list[Box]:
                 f"A picture holds {_MOST_ENDS} leaves and {_MOST_DEPTH} levels. Lower max_depth, "
                 "or read the whole tree with gpureg.export.export_text."
             )
-        values, rows = tree.value[branch.node, :, 0], tree.n_node_samples[branch.node]
+        values, rows = _values(tree, branch.node), tree.n_node_samples[branch.node]
         shown = ", ".join(map(_number, values[:_TARGETS_SHOWN]))
         shown += ", …" * (values.size > _TARGETS_SHOWN)
         summary = f"{shown}  ({rows:,} row{'s' * int(rows != 1)})"
@@ -132,6 +132,14 @@ def _boxes(tree: Any, wording: _Wording, max_depth: int | None) -> list[Box]:
         text = "\n".join([*lines, summary])
         boxes.append(Box(branch.node, branch.depth, parent, text, float(values[0])))
     return boxes
+
+
+def _values(tree: Any, node: int) -> Array:
+    """Return a node's values, with 0 where its children cancel but for rounding, as in boosting."""
+    values, child = tree.value[node, :, 0], tree.children_left[node]
+    if child < 0:
+        return values
+    return np.where(np.abs(values) < 1e-12 * np.abs(tree.value[child, :, 0]), 0.0, values)
 
 
 def _number(value: float) -> str:

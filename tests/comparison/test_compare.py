@@ -162,7 +162,8 @@ def test_a_splitter_gives_its_own_folds(xp, cv):
     model = gpureg.KNeighborsRegressor(1)
     result = compare(xp.asarray(X[:8]), xp.asarray(classes), model, cv=cv)
     np.testing.assert_equal(result.folds, list(cv.split(X[:8], classes)))
-    assert "KNeighborsRegressor" in str(result)
+    assert "nan" not in str(result)
+    assert ("R² needs at least two" in str(result)) == isinstance(cv, LeaveOneOut)
 
 
 def test_every_model_gets_the_same_folds_from_an_unseeded_splitter_or_a_generator():
@@ -236,15 +237,16 @@ def test_failures_are_listed_last_with_their_cause():
 
 
 def test_if_every_model_fails_the_first_error_is_raised():
-    with pytest.raises(ValueError, match=r"(?s)infinity.*'area'.*Every model failed"):
-        compare(FRAME.assign(area=np.inf), PRICE)
+    with pytest.raises(ValueError, match=r"(?s)infinity in row 99, .*'area'.*Every model failed"):
+        compare(FRAME.assign(area=np.where(FRAME.index == 99, np.inf, 1)), PRICE)
 
 
 def test_a_failed_refit_keeps_the_scores():
     with pytest.warns(UserWarning, match="no best_estimator_: fitting Faulty"):
         result = compare(X, y, Faulty(most_rows=50))
     assert not result.scores["Faulty"].failed
-    assert not hasattr(result, "best_estimator_")
+    with pytest.raises(AttributeError, match="that fit failed"):
+        _ = result.best_estimator_
 
 
 @pytest.mark.parametrize("cv", [[(np.arange(30), np.arange(30, 60))], 2, 3])
@@ -298,6 +300,14 @@ def test_the_printed_figures_keep_their_digits_in_any_unit(unit):
     assert_allclose([float(mean), float(spread)], [rmse.mean(), rmse.std()], rtol=0.02)
 
 
+def test_a_wild_model_or_a_name_of_several_lines_keeps_the_table_in_shape():
+    table = str(compare(X, y, {"a\n  b\x1b": Ridge(), "wild": Faulty(prediction=1e9)}))
+    lines = table.split("\n\n")[0].splitlines()
+    assert lines[1].startswith("a b\\x1b ")
+    assert lines[3].split()[1] == "1.0e+09"
+    assert len(set(map(len, lines))) == 1
+
+
 def test_names_and_errors_stay_text_in_a_notebook():
     name, tags, texts = "<i>$a$ & 'b\"", [], []
     parser = HTMLParser()
@@ -341,7 +351,17 @@ def test_a_bar_shows_on_a_terminal_unless_told_otherwise(on_terminal, verbose, c
         ({"cv": [([0, 1], [])]}, "no rows to test on"),
         ({"cv": [([0, 1], [60])]}, "row numbers or masks for 60 rows"),
         ({"cv": [([0], [1])], "groups": y}, "groups has no effect"),
+        ({"cv": KFold}, r"a splitter such as KFold\(5\)"),
+        ({"cv": (range(30), range(30, 60))}, "Put a single one in a list"),
+        ({"cv": ([0, 1], [2, 3])}, "flat lists of row numbers"),
         ({"groups": [1, 2]}, "groups has 2"),
+        ({"groups": "site"}, "one column.*got 'site'"),
+        ({"groups": X}, r"one column.*got shape \(60, 3\)"),
+        ({"groups": pd.Series(["a", "b", None] * 20, dtype="string")}, "groups has gaps"),
+        ({"groups": pl.Series(["a", "b", None] * 20)}, "groups has gaps"),
+        ({"groups": pd.Categorical([1, 2, None] * 20)}, "groups has gaps"),
+        ({"y": "price"}, r"pass X\['price'\], and drop"),
+        ({"y": y * 1e-170}, "Rescale it"),
         ({"sample_weight": np.arange(60) < 2}, "only rows of weight 0"),
         ({"max_rows": 0}, "max_rows"),
         ({"random_state": "a"}, "random_state"),
