@@ -9,6 +9,9 @@ import numpy as np
 
 # A shown bar cuts its work into this many pieces, unless they would be too small to run well.
 _PIECES, _LEAST_PIECE = 20, 2048
+# tqdm's own has a rate and a percentage, which push the figures off a terminal of 80 columns.
+_LAYOUT = "{desc}: |{bar}| {n}/{total} {unit} [{elapsed}<{remaining}{postfix}]"
+_ENDLESS_LAYOUT = "{desc}: {n} {unit} [{elapsed}{postfix}]"
 
 
 class Bar:
@@ -35,7 +38,8 @@ class ShownBar(Bar):
     def __init__(self, title: str, unit: str, total: int | None) -> None:
         from tqdm.auto import tqdm
 
-        self._bar = tqdm(desc=title, unit=f" {unit}", total=total, miniters=0)
+        layout = _LAYOUT if total else _ENDLESS_LAYOUT
+        self._bar = tqdm(desc=title, unit=unit, total=total, miniters=0, bar_format=layout)
         self._lock = threading.Lock()
         self.piece = max(_LEAST_PIECE, -(-(total or 0) // _PIECES))
 
@@ -66,7 +70,7 @@ def bar_of(estimator: Any, unit: str, total: int | None = None) -> Bar:
     """Return a bar that shows if the estimator is verbose."""
     if estimator.verbose is False or not is_verbose(estimator.verbose):
         return SILENT
-    return ShownBar(type(estimator).__name__, unit, total)
+    return ShownBar(type(estimator).__name__.replace("Regressor", ""), unit, total)
 
 
 def is_verbose(verbose: Any) -> bool:

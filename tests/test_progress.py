@@ -40,7 +40,7 @@ def test_a_bar_is_shown_on_request_and_changes_nothing(shown, capsys):
     out, err = capsys.readouterr()
     assert out == ""
     assert shown in err
-    assert type(model).__name__ in err
+    assert type(model).__name__.replace("Regressor", "") in err
 
 
 @pytest.mark.parametrize("shown", MODELS)
@@ -61,9 +61,16 @@ def test_boosting_shows_its_losses_and_ends_where_it_stops(capsys):
     line, rounds = last_line(capsys), len(model.train_score_)
     assert rounds < 100
     assert f"{rounds}/{rounds}" in line
-    assert (
-        f"loss={model.train_score_[-1]:.4g}, validation={model.validation_score_[-1]:.4g}" in line
-    )
+    assert f"validation={model.validation_score_[-1]:.4g}]" in line
+    model.set_params(n_iter_no_change=None, n_estimators=2).fit(X, y)
+    assert f"loss={model.train_score_[-1]:.4g}]" in last_line(capsys)
+
+
+def test_the_figures_fit_a_narrow_terminal(capsys):
+    with ShownBar("GradientBoosting", "rounds", 1000) as bar:
+        bar._bar.ncols = 79
+        bar.advance(1000, validation=1.234e10)
+    assert "validation=1.234e+10]" in last_line(capsys)
 
 
 @pytest.mark.parametrize("shown", ["3/3", "5/5"])

@@ -109,7 +109,7 @@ def boost(
         for track in tracks:
             track.losses.append(track.measure())
         report = Round(number + 1, train.losses[-1], watched[-1].losses[-1] if watched else None)
-        bar.advance(loss=report.train_loss, validation=report.validation_loss)
+        bar.advance(loss=None if watched else report.train_loss, validation=report.validation_loss)
         is_spent = stopping is not None and stopping.is_spent(watched[-1].losses[-1])
         if (schedule.callback is not None and schedule.callback(report)) or is_spent:
             break
