@@ -6,7 +6,7 @@ from itertools import pairwise
 import numpy as np
 
 from gpureg.ops.devices import namespace, to_numpy, to_place_of
-from gpureg.ops.portable.scatter import arange, interleave, list_marked, max_at, put, sort_order
+from gpureg.ops.portable.scatter import arange, interleave, list_marked, put, sort_order
 from gpureg.ops.structures import Level
 from gpureg.trees.census import read
 from gpureg.trees.levels import stack
@@ -35,8 +35,11 @@ class LeafQuota:
         trees, links = xp.take(trees, order), xp.take(links, order)
         rank = arange(trees.shape[0], tree) - xp.searchsorted(trees, trees)
         self._ranking = link, trees, links, rank
-        bar = max_at(trees, xp.where(rank == self._n_splits - 1, links, -xp.inf), self._n_trees)
-        return is_split & (link >= xp.take(bar, tree))
+        # Where a node's tree has, or would have, the last link that the quota allows.
+        last = xp.searchsorted(trees, tree) + (min(self._n_splits, trees.shape[0]) - 1)
+        # A tree with fewer links admits them all, as its weakest does.
+        last = xp.minimum(last, xp.searchsorted(trees, tree, side="right") - 1)
+        return is_split & (link >= xp.take(links, last))
 
     def descend(self, parents: Array) -> None:
         """Move on to the children of the admitted splits."""

@@ -120,3 +120,10 @@ def test_predicting_takes_one_launch(emulated):
         model.predict(X)
     assert activity.launches.total() == 1
     assert activity.waits.total() <= 1
+
+
+@pytest.mark.parametrize("max_leaf_nodes", range(2, 9))
+def test_the_last_split_that_a_leaf_quota_allows_is_made(xp, max_leaf_nodes):
+    X, y, _ = table(100, mixed=False)
+    model = DecisionTreeRegressor(max_leaf_nodes=max_leaf_nodes, random_state=0)
+    assert model.fit(xp.asarray(X), xp.asarray(y)).get_n_leaves() == max_leaf_nodes

@@ -22,6 +22,7 @@ from gpureg.ops.cuda.candidates import (
 from gpureg.ops.cuda.compiler import grid_index, inline, kernel, launch_threads
 from gpureg.ops.cuda.extremes import propose
 from gpureg.ops.cuda.pieces import Pieces, cut_nodes, cut_ranges, first_above, locate
+from gpureg.ops.cuda.scatter import running_sum
 from gpureg.ops.cuda.sorting import with_nan_last
 from gpureg.ops.cuda.warps import LANES, lane_index, launch_warps, warp_index
 from gpureg.ops.cuda.words import feature_at, word_of
@@ -151,7 +152,7 @@ def _search_sorted(sample: Sample, n_codes: int, splits: Splits) -> Splits:
     X, _, nodes, search, problem, n_rows = sample
     xp, width, n_words = namespace(X), search.features.shape[1], problem.packing.n_words
     sizes = xp.take(nodes.stop - nodes.start, search.which)
-    stop = xp.cumulative_sum(sizes)
+    stop = running_sum(sizes)
     values = xp.empty(width * n_rows, dtype=X.dtype)
     runs, words = xp.empty_like(values, dtype=xp.int32), xp.empty((n_words, n_rows), dtype=xp.int64)
     histograms = xp.zeros((len(stop), n_words, width, n_codes), dtype=xp.int64)
@@ -160,7 +161,7 @@ def _search_sorted(sample: Sample, n_codes: int, splits: Splits) -> Splits:
 
     order = sort_order(runs, with_nan_last(values))
     # One flat sum is the fastest kind, and differences of it are exact even if it wraps.
-    running = xp.cumulative_sum(xp.reshape(xp.take(words, order % n_rows, axis=1), (-1,)))
+    running = running_sum(xp.take(words, order % n_rows, axis=1))
     pieces = cut_ranges(stop - sizes, stop, n_rows)
     contest = new_contest(nodes, search, problem, splits, pieces.bound)
     columns = xp.reshape(xp.take(values, order), (width, n_rows))

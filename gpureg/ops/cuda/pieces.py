@@ -6,6 +6,7 @@ The host never learns the number of pieces. It launches for a bound, and the sur
 from typing import Any, NamedTuple
 
 from gpureg.ops.cuda.compiler import inline
+from gpureg.ops.cuda.scatter import running_sum
 from gpureg.ops.devices import namespace
 from gpureg.ops.structures import Nodes
 from gpureg.typing import Array
@@ -23,7 +24,7 @@ class Pieces(NamedTuple):
 
 def cut_ranges(start: Array, stop: Array, n_rows: int, size: int = WARP_PIECE_ROWS) -> Pieces:
     """Cut ranges that are not empty, and have at most `n_rows` in all."""
-    ends = namespace(start).cumulative_sum((stop - start + (size - 1)) // size)
+    ends = running_sum((stop - start + (size - 1)) // size)
     return Pieces(start, stop, ends, size, start.shape[0] + n_rows // size)
 
 

@@ -1,4 +1,7 @@
-"""Writes through an index, as CuPy's own scatters."""
+"""Writes through an index, as CuPy's own scatters.
+
+`max_at` has no twin, because CuPy's `maximum.at` rounds float64 to float32.
+"""
 
 from gpureg.ops.devices import contiguous, namespace
 from gpureg.typing import Array
@@ -12,13 +15,6 @@ def add_at(index: Array, values: Array, size: int) -> Array:
     return sums.view(xp.int64)
 
 
-def max_at(index: Array, values: Array, size: int) -> Array:
-    xp = namespace(index)
-    maxima = xp.full(size, -xp.inf, dtype=xp.float64)
-    xp.maximum.at(maxima, index, values)
-    return maxima
-
-
 def put(target: Array, index: Array, values: Array) -> Array:
     target[index] = values
     return target
@@ -26,5 +22,13 @@ def put(target: Array, index: Array, values: Array) -> Array:
 
 def list_marked(mask: Array, count: int) -> Array:
     xp = namespace(mask)
-    reached = xp.cumulative_sum(xp.astype(mask, xp.int64))
-    return xp.searchsorted(reached, xp.arange(count, dtype=xp.int64), side="right")
+    return xp.searchsorted(running_sum(mask), xp.arange(count, dtype=xp.int64), side="right")
+
+
+def running_sum(integers: Array) -> Array:
+    """Return the flat running sum of integers or flags, as int64.
+
+    `cumulative_sum` always names an axis, which keeps CuPy from CUB's scan of a single pass. That
+    scan adds in no fixed order, so it does not suit floats.
+    """
+    return namespace(integers).cumsum(integers)
