@@ -24,7 +24,7 @@ def locate(data: Any) -> Any:
     if isinstance(data, DeviceTable):
         return data._contents.like
     if nw.dependencies.is_cudf_dataframe(data) or nw.dependencies.is_cudf_series(data):
-        return data.head(1).isna().to_cupy()
+        return data.head(1).isna().astype(bool).to_cupy()
     return data
 
 

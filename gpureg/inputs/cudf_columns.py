@@ -6,6 +6,7 @@ import numpy as np
 
 from gpureg.inputs.columns import Column, Kind, coded, read_column, ticks_to_seconds
 from gpureg.ops.devices import namespace
+from gpureg.typing import Array
 
 
 def read_cudf_column(series: Any, label: str) -> Column:
@@ -15,8 +16,9 @@ def read_cudf_column(series: Any, label: str) -> Column:
         raise TypeError(f"{label} has the nested dtype {dtype}. Give each field its own column.")
     if dtype.name.startswith("decimal"):
         return _numbers(series.astype("float64"), np.dtype(np.float64))
-    if hasattr(dtype, "tz"):
-        return _times(series.dt.tz_convert(None), "dates with a time zone", dtype.unit)
+    zoned = getattr(series.dtype, "pyarrow_dtype", dtype)
+    if getattr(zoned, "tz", None):
+        return _times(series.dt.tz_convert(None), "dates with a time zone", zoned.unit)
     if isinstance(dtype, np.dtype) and dtype.kind in "Mm":
         kind: Kind = "dates" if dtype.kind == "M" else "durations"
         return _times(series, kind, np.datetime_data(dtype)[0])
@@ -28,12 +30,17 @@ def read_cudf_column(series: Any, label: str) -> Column:
 
 def _numbers(series: Any, dtype: np.dtype[Any]) -> Column:
     if not series.null_count:
-        return Column("numbers", series.to_cupy(dtype))
-    values = series.fillna(dtype.type(0)).to_cupy(dtype)
-    return Column("numbers", values, series.isna().to_cupy())
+        return Column("numbers", _to_cupy(series, dtype))
+    values = _to_cupy(series.fillna(dtype.type(0)), dtype)
+    return Column("numbers", values, _to_cupy(series.isna(), np.bool_))
 
 
 def _times(series: Any, kind: Kind, unit: str) -> Column:
     ticks = series.astype("int64").fillna(0).to_cupy()
     seconds = ticks_to_seconds(ticks, unit)
-    return Column(kind, namespace(ticks).where(series.isna().to_cupy(), np.nan, seconds))
+    return Column(kind, namespace(ticks).where(_to_cupy(series.isna(), np.bool_), np.nan, seconds))
+
+
+def _to_cupy(series: Any, dtype: Any) -> Array:
+    """`to_cupy` takes none of pandas' nullable dtypes, which `isna` hands on."""
+    return series.astype(dtype, copy=False).to_cupy()

@@ -1,4 +1,4 @@
-"""cuDF input, on a mock that has only the documented methods that gpureg calls."""
+"""cuDF input, on a mock of the methods that gpureg calls, written from the source of cuDF 26.10."""
 
 import sys
 from types import SimpleNamespace
@@ -24,11 +24,15 @@ def cudf(emulated, monkeypatch):
             return type(self)(self._host.head(n))
 
         def isna(self):
-            return type(self)(self._host.isna())
+            return type(self)(self._host.isna().astype("boolean"))  # As from a nullable dtype.
 
-        def to_cupy(self, dtype=None):
+        def astype(self, dtype):
+            return type(self)(self._host.astype(dtype))
+
+        def to_cupy(self):
             assert not self._host.isna().any(axis=None), "cuDF needs nulls to be filled"
-            return emulated.asarray(self._host.to_numpy(dtype))
+            assert all(isinstance(dtype, np.dtype) for dtype in pd.DataFrame(self._host).dtypes)
+            return emulated.asarray(self._host.to_numpy())
 
     class DataFrame(Frame):
         columns = property(lambda self: self._host.columns)
@@ -37,6 +41,7 @@ def cudf(emulated, monkeypatch):
             return Series(self._host[name])
 
     class Series(Frame):
+        _filled_dtype = None
         dtype = property(lambda self: self._host.dtype)
         null_count = property(lambda self: int(self._host.isna().sum()))
 
@@ -45,14 +50,19 @@ def cudf(emulated, monkeypatch):
             return SimpleNamespace(tz_convert=lambda tz: Series(self._host.dt.tz_convert(tz)))
 
         def fillna(self, value):
-            return Series(self._host.fillna(value))
+            return Series(self._host.fillna(value).astype(self._filled_dtype or self.dtype))
 
-        def astype(self, dtype):
-            return Series(self._host.astype(dtype).convert_dtypes().mask(self._host.isna()))
+        def astype(self, dtype, copy=None):
+            if not self.null_count:
+                return Series(self._host.astype(dtype))
+            # In cuDF, a column of a NumPy dtype can hold nulls too.
+            cast = Series(self._host.astype(dtype).convert_dtypes().mask(self._host.isna()))
+            cast._filled_dtype = dtype
+            return cast
 
         def factorize(self):
             codes, levels = self._host.factorize()
-            return emulated.asarray(codes.astype(np.int8)), SimpleNamespace(to_pandas=levels.copy)
+            return emulated.asarray(codes), SimpleNamespace(to_pandas=levels.copy)
 
     module = SimpleNamespace(DataFrame=DataFrame, Series=Series)
     monkeypatch.setitem(sys.modules, "cudf", module)
@@ -71,6 +81,9 @@ def test_every_kind_of_column_reads_as_in_pandas(cudf):
             "category": pd.Categorical([7, None, 5], [9, 7, 5]),
             "date": instants,
             "zoned": instants.tz_localize("Asia/Tokyo"),
+            "arrow": instants[[0, 2, 2]]
+            .tz_localize("UTC")
+            .astype("timestamp[ms, tz=UTC][pyarrow]"),
             "duration": instants - instants[0],
         }
     )
