@@ -71,8 +71,8 @@ def kernel_shares(card: Card | StandIn) -> Iterator[dict[str, float]]:
 
     What is left over is cuBLAS, CuPy's own kernels, and the device standing idle.
     """
-    kernel_type = type(import_module("gpureg.ops.cuda.compiler").grid_index)
-    launch, marks, shares = kernel_type.__call__, [], {}
+    launcher = import_module("gpureg.ops.cuda.launcher")
+    launch, marks, shares = launcher.queue, [], {}
 
     def marked_launch(kernel: Any, *args: Any, **kwargs: Any) -> None:
         start = card.mark()
@@ -80,7 +80,7 @@ def kernel_shares(card: Card | StandIn) -> Iterator[dict[str, float]]:
         name = f"{kernel.__module__.rpartition('.')[2]}.{kernel.__name__.lstrip('_')}"
         marks.append((name, start, card.mark()))
 
-    with mock.patch.object(kernel_type, "__call__", marked_launch):
+    with mock.patch.object(launcher, "queue", marked_launch):
         first = card.mark()
         yield shares
         last = card.mark()

@@ -4,10 +4,12 @@ import contextlib
 import operator
 from types import SimpleNamespace
 
+import cupy
 import numpy as np
 
 from tests.cuda.activity import note_call, note_download, note_upload, note_wait
 from tests.cuda.emulator import POISON
+from tests.cuda.loops import as_cupy_gives
 
 SCALARS = (bool, int, float, complex, np.bool_, np.number)
 # CuPy uploads a NumPy index. scikit-learn relies on that, and gpureg must not.
@@ -190,16 +192,21 @@ class DeviceArray:
         self[...] = value
 
 
-def _operator(name):
+def _operator(name, ufunc, side):
     method = getattr(np.ndarray, name)
 
     def apply(self, *others):
         if name in ("__eq__", "__ne__") and others[0] is None:
             return NotImplemented
         note_call(name)
+        operands = [self._memory, *map(operand, others)]
         with np.errstate(all="ignore"):  # A GPU raises no floating-point flags.
-            result = method(self._memory, *map(operand, others))
-        return self if result is self._memory else wrap(result)
+            result = method(*operands)
+        if result is self._memory:
+            return self
+        if isinstance(ufunc, cupy.ufunc):
+            result = as_cupy_gives(ufunc, operands[::-1] if side == "r" else operands, result)
+        return wrap(result)
 
     return apply
 
@@ -212,12 +219,17 @@ def _download(name):
     return convert
 
 
-_ARITHMETIC = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul")
-_BITWISE = ("and", "or", "xor", "lshift", "rshift")
-_ONE_FORM = ("lt", "le", "gt", "ge", "eq", "ne", "neg", "pos", "abs", "invert")
-for _name in (*_ONE_FORM, *(side + op for op in _ARITHMETIC + _BITWISE for side in ("", "r", "i"))):
-    if _name != "imatmul":
-        setattr(DeviceArray, f"__{_name}__", _operator(f"__{_name}__"))
+_THREE_FORMS = {"add": "add", "sub": "subtract", "mul": "multiply", "truediv": "true_divide"}
+_THREE_FORMS |= {"floordiv": "floor_divide", "mod": "remainder", "pow": "power", "matmul": "matmul"}
+_THREE_FORMS |= {"and": "bitwise_and", "or": "bitwise_or", "xor": "bitwise_xor"}
+_THREE_FORMS |= {"lshift": "left_shift", "rshift": "right_shift"}
+_ONE_FORM = {"lt": "less", "le": "less_equal", "gt": "greater", "ge": "greater_equal"}
+_ONE_FORM |= {"eq": "equal", "ne": "not_equal", "neg": "negative", "pos": "positive"}
+_ONE_FORM |= {"abs": "absolute", "invert": "invert"}
+for _op, _ufunc in (_THREE_FORMS | _ONE_FORM).items():
+    for _side in ("", "r", "i") if _op in _THREE_FORMS else ("",):
+        if (_name := f"__{_side}{_op}__") != "__imatmul__":
+            setattr(DeviceArray, _name, _operator(_name, getattr(cupy, _ufunc), _side))
 for _name in ("__bool__", "__int__", "__float__", "__complex__", "item", "tolist"):
     setattr(DeviceArray, _name, _download(_name))
 for _name in ("dtype", "shape", "ndim", "size", "strides", "itemsize", "nbytes"):

@@ -13,15 +13,18 @@ import array_api_compat.numpy as host
 import array_api_strict
 import cupy
 import numpy as np
+from cupy._sorting.search import _where_ufunc
 from cupyx.jit._interface import _JitRawKernel
 
 from gpureg.ops import devices
 from tests.cuda import emulator
 from tests.cuda.activity import note_call, note_launch, note_wait
 from tests.cuda.device_array import DEVICE, DeviceArray, operand, poison, unwrap, upload, wrap
+from tests.cuda.loops import as_cupy_gives
 
 # CuPy's functions beyond the standard. Read one's source for hidden waits before adding it.
-EXTRAS = {"argpartition", "ascontiguousarray", "bincount", "flatnonzero", "fmax", "fmin", "rint"}
+EXTRAS = {"argpartition", "ascontiguousarray", "bincount", "cumsum", "flatnonzero"}
+EXTRAS |= {"fmax", "fmin", "rint"}
 # array-api-compat writes `clip` and `sign` with boolean masks.
 WAITING = {"bincount", "clip", "flatnonzero", "isin", "nonzero", "sign"}
 WAITING |= {"unique_all", "unique_counts", "unique_inverse", "unique_values"}
@@ -78,6 +81,9 @@ def _on_device(name, function, on_host):
             note_wait(name)
         with np.errstate(all="ignore"):
             result = on_host(*unwrap(args), **{key: unwrap(kwargs[key]) for key in kwargs})
+        ufunc = _where_ufunc if name == "where" else function
+        if isinstance(ufunc, cupy.ufunc) and not kwargs:
+            result = as_cupy_gives(ufunc, unwrap(args), result)
         if name in ("empty", "empty_like"):
             result[...] = poison(result.dtype)
         elif name == "count_nonzero":
@@ -117,12 +123,32 @@ def _sort(values, *, axis=-1, **options):
     return np.take_along_axis(values, _argsort(values, axis=axis, **options), axis)
 
 
+def _backwards(reduce):
+    """A GPU adds floats in another order than NumPy does."""
+
+    def reduce_backwards(values, axis=None, **options):
+        return reduce(np.flip(values, axis).copy(), axis=axis, **options)
+
+    return reduce_backwards
+
+
+def _cumsum(values):
+    if values.dtype.kind == "f":
+        raise TypeError("CuPy's flat cumsum adds floats in an order that varies from run to run.")
+    return np.cumsum(values)
+
+
 def _scatter(ufunc):
     def at(target, index, values):
         if target.dtype.name not in _SCATTER_DTYPES:
             raise TypeError(f"CuPy's {ufunc.__name__}.at takes only {_SCATTER_DTYPES}.")
         note_call(f"{ufunc.__name__}.at")
-        ufunc.at(*unwrap((target, index, values)))
+        target, index, values = unwrap((target, index, values))
+        ufunc.at(target, index, values)
+        if ufunc is np.maximum and target.dtype == np.float64:
+            # CuPy's atomicMax for doubles calls fmaxf.
+            with np.errstate(over="ignore"):
+                target[index] = target[index].astype(np.float32)
 
     return at
 
@@ -159,10 +185,10 @@ _STANDARD = set(array_api_strict.__all__) - {"fft", "from_dlpack"}
 xp = _namespace("emulated_cupy", _STANDARD | EXTRAS, real, host)
 xp.linalg = _namespace("emulated_cupy.linalg", ["vector_norm"], real.linalg, host.linalg)
 xp.asarray = _asarray
-xp.argsort, xp.sort = (
-    _on_device("argsort", real.argsort, _argsort),
-    _on_device("sort", real.sort, _sort),
-)
+_UNLIKE_NUMPY = {"argsort": _argsort, "sort": _sort, "cumsum": _cumsum}
+_UNLIKE_NUMPY |= {name: _backwards(getattr(host, name)) for name in ("sum", "mean", "std", "var")}
+for _name, _on_host in _UNLIKE_NUMPY.items():
+    setattr(xp, _name, _on_device(_name, getattr(real, _name), _on_host))
 _take = xp.take
 # CuPy's function only calls the method, so it serves any object that has one.
 xp.take = lambda a, indices, axis=None: (
@@ -175,17 +201,36 @@ xp.get_default_memory_pool = lambda: _POOL
 xp.__array_namespace_info__ = _Info
 
 
+# `launcher` makes a copy of a kernel for each list of types. The first stands for them all.
+_kernels, _signatures = {}, {}
+
+
 def _launch(kernel, grid, block, args, shared_mem=0, stream=None):
     if not any(isinstance(arg, DeviceArray) for arg in args):
         return _launch_on_gpu(kernel, grid, block, args, shared_mem, stream)
     if kernel._device:
         raise TypeError(f"{kernel.__name__} is a device function, not a kernel.")
+    signature = emulator.signature_of(_kernels.setdefault(kernel._func, kernel), map(operand, args))
+    code = f"// Emulated kernel {len(_signatures)}"
+    _signatures[code], kernel._cached_codes[code] = signature, SimpleNamespace(code=code)
+    return _run(signature, grid, block, args, shared_mem)
+
+
+def _raw_kernel(code, name, options):
+    if signature := _signatures.get(code.rpartition("\n")[2]):
+        return functools.partial(_run, signature)
+    return _raw_kernel_on_gpu(code, name, options)
+
+
+def _run(signature, grid, block, args, shared_mem):
     args = [operand(arg) for arg in args]
-    signature = emulator.signature_of(kernel, args)
+    if emulator.signature_of(signature.kernel, args) != signature:
+        raise TypeError(f"{signature} would misread arguments of other types.")
     note_launch(signature, math.prod(block))
     return emulator.run(signature, grid, block, args, shared_mem)
 
 
 _launch_on_gpu, _JitRawKernel.__call__ = _JitRawKernel.__call__, _launch
+_raw_kernel_on_gpu, cupy.RawKernel = cupy.RawKernel, _raw_kernel
 _is_cupy_array = devices.is_cupy_array
 devices.is_cupy_array = lambda array: isinstance(array, DeviceArray) or _is_cupy_array(array)

@@ -22,8 +22,9 @@ def signatures(emulated):
 
 
 def test_the_workloads_reach_every_kernel(signatures):
-    missed = nvrtc.kernels_in(gpureg.ops.cuda) - {signature.kernel for signature in signatures}
-    assert not [kernel.__name__ for kernel in missed]
+    reached = {signature.kernel.__wrapped__ for signature in signatures}
+    kernels = nvrtc.kernels_in(gpureg.ops.cuda)
+    assert not [kernel.__name__ for kernel in kernels if kernel.__wrapped__ not in reached]
 
 
 @pytest.mark.parametrize(

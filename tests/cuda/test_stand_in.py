@@ -64,6 +64,7 @@ def test_an_element_is_a_view_and_an_upload_is_a_copy(emulated):
         lambda xp, x: xp.max(x, initial=0),
         lambda xp, x: xp.add(x, x, where=x > 0),
         lambda xp, x: xp.take(x, xp.asarray([0]), mode="clip"),
+        lambda xp, x: xp.cumsum(x),
     ],
 )
 def test_misuse_is_refused(emulated, misuse):
@@ -74,6 +75,24 @@ def test_misuse_is_refused(emulated, misuse):
 def test_what_cupy_would_wrap_around_is_an_error(emulated):
     with pytest.raises(IndexError):
         emulated.take(emulated.ones(3), emulated.asarray([3]))
+
+
+def test_a_number_must_fit_the_loop_that_cupy_picks(emulated):
+    codes = emulated.zeros(2, dtype=emulated.uint8)
+    with pytest.raises(OverflowError):
+        emulated.where(codes > 0, codes, -1)
+
+
+def test_floats_are_no_more_exact_than_cupys(emulated):
+    values = np.array([1.0, 2.0**-53, 2.0**-53])
+    assert float(emulated.sum(emulated.asarray(values))) > values.sum()
+    values = np.arange(20.0)
+    assert (
+        0 < np.abs(emulated.exp(emulated.asarray(values)).get() / np.exp(values) - 1).max() < 1e-15
+    )
+    maxima = emulated.zeros(1)
+    emulated.maximum.at(maxima, emulated.asarray([0]), emulated.asarray([0.1]))
+    assert maxima.get()[0] == np.float64(np.float32(0.1))
 
 
 def test_undefined_values_are_poison(emulated):

@@ -3,7 +3,7 @@
 import functools
 import inspect
 import math
-import warnings
+import operator
 from collections.abc import Callable
 from types import FunctionType, ModuleType
 from typing import Any
@@ -12,7 +12,7 @@ import cupy
 import numpy as np
 from cupyx import jit
 
-from gpureg.ops.cuda import records
+from gpureg.ops.cuda import launcher, records
 from gpureg.ops.devices import is_device_array
 from gpureg.ops.primitives import SCALAR_FORMS
 
@@ -40,10 +40,10 @@ def launch(kernel: Any, blocks: Extent, threads: Extent, *args: Any, shared_byte
     grid, block = _as_dimensions(blocks), _as_dimensions(threads)
     if math.prod(grid) == 0:
         return
-    if fields := records.FIELDS.get(kernel):
-        args = tuple(functools.reduce(getattr, path, args[i]) for i, path in fields)
+    if kernel in records.FIELDS:
+        args = tuple([read(args[i]) if read else args[i] for i, read in _readers(kernel)])
     with next(filter(is_device_array, args)).device:
-        kernel(grid, block, args, shared_mem=shared_bytes)
+        launcher.queue(kernel, grid, block, args, shared_bytes)
 
 
 def launch_threads(kernel: Any, count: int, *args: Any) -> None:
@@ -55,6 +55,13 @@ def launch_threads(kernel: Any, count: int, *args: Any) -> None:
 def blocks_for(items: int, per_block: int) -> int:
     """Count the blocks that cover `items`."""
     return -(-items // per_block)
+
+
+@functools.cache
+def _readers(kernel: Any) -> list[tuple[int, Any]]:
+    """Return each flat parameter's argument and, for a field of one, what reads that."""
+    fields = records.FIELDS[kernel]
+    return [(i, path and operator.attrgetter(".".join(path))) for i, path in fields]
 
 
 def _as_dimensions(extent: Extent) -> tuple[int, ...]:
@@ -71,10 +78,7 @@ def _jit(function: Any, *, device: bool) -> Any:
         code, fields = function.__code__.replace(co_firstlineno=first_line + skipped), []
     twin = FunctionType(code, _DeviceGlobals(function.__globals__), closure=function.__closure__)
     twin.__module__ = function.__module__
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "cupyx.jit.rawkernel is experimental", FutureWarning)
-        # This mode makes literals and Python arguments 64 bits wide, as they are under Numba.
-        compiled = jit.rawkernel(mode="numpy", device=device)(twin)
+    compiled = launcher.as_jit(twin, device=device)
     if fields:
         records.FIELDS[compiled] = fields
     return compiled
