@@ -213,9 +213,9 @@ class GradientBoostingRegressor(TreeModel):
         return self._score(self.predict(X, offset), y, sample_weight)
 
     @property
+    @predicting
     def baseline_(self) -> Any:
         """The raw prediction before any tree."""
-        self._require_fitted()
         base, unit = self._origin.arrays
         base = base if unit is None else base + namespace(unit).log(unit)
         return float(base[0, 0]) if self.n_outputs_ == 1 else base[:, 0] + 0.0

@@ -192,6 +192,21 @@ class DeviceArray:
         self[...] = value
 
 
+def require_current_device(monkeypatch):
+    """Refuse new arrays outside `with device:`, and return the list of contexts that are open."""
+    entered, make = [], DeviceArray.__init__
+
+    def make_on_current_device(array, memory):
+        is_view = memory.base is not None
+        assert entered or is_view, "CuPy would allocate this on another device."
+        make(array, memory)
+
+    monkeypatch.setattr(Device, "__enter__", lambda self: entered.append(self))
+    monkeypatch.setattr(Device, "__exit__", lambda *_: entered.pop() and None)
+    monkeypatch.setattr(DeviceArray, "__init__", make_on_current_device)
+    return entered
+
+
 def _operator(name, ufunc, side):
     method = getattr(np.ndarray, name)
 

@@ -44,15 +44,7 @@ def test_running_out_of_memory_leaves_the_estimator_as_it_was(emulated, model, m
 def test_all_work_happens_while_the_device_is_current(emulated, model, monkeypatch):
     X, y, _ = table(60, mixed=False)
     X, y = gpureg.to_device(pd.DataFrame(X), emulated), emulated.asarray(y)
-    entered, make = [], device_array.DeviceArray.__init__
-
-    def make_on_current_device(array, memory):
-        assert entered, "CuPy would allocate this on another device."
-        make(array, memory)
-
-    monkeypatch.setattr(device_array.Device, "__enter__", lambda self: entered.append(self))
-    monkeypatch.setattr(device_array.Device, "__exit__", lambda *_: entered.pop() and None)
-    monkeypatch.setattr(device_array.DeviceArray, "__init__", make_on_current_device)
+    entered = device_array.require_current_device(monkeypatch)
     model = clone(model).fit(X[:], y)
     assert model.score(X, y) > 0
     if hasattr(model, "kneighbors"):

@@ -10,13 +10,11 @@ from collections.abc import Callable
 from typing import Any
 
 import cupy
-import numpy as np
 from cupyx import jit
 
 # With what `cupyx.jit` adds itself, the second compilation is a hit in CuPy's disk cache.
 _HEADERS = ("complex.cuh", "carray.cuh", "atomics.cuh", "math_constants.h")
 _OPTIONS = ("-DCUPY_JIT_MODE", "--std=c++17", "-DCUB_DISABLE_BF16_SUPPORT")
-_SCALARS = (int, float, np.generic)
 
 _compiled: dict[tuple[Any, ...], Any] = {}
 
@@ -46,7 +44,7 @@ def queue(
 
 def _type_of(value: Any) -> object:
     """Return all that the generated code depends on. Over 2 GiB, CuPy indexes with 64 bits."""
-    if isinstance(value, _SCALARS):
+    if not hasattr(value, "ndim"):
         return type(value)
     is_contiguous, reach = value.flags.c_contiguous, value.nbytes
     if not is_contiguous:
