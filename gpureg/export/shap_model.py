@@ -12,12 +12,13 @@ from gpureg.export.pieces import pieces
 from gpureg.inputs import parameters
 from gpureg.typing import Array
 
+MAX_NODES = 50_000_000
 _NODES_PER_BATCH = 2**14
 # With background data, SHAP numbers a tree's nodes in 16 signed bits and does not check.
 _NODES_PER_TREE = 2**15 - 1
 
 
-def to_shap(model: Any, *, dtype: Any = np.float64, max_nodes: int = 50_000_000) -> dict[str, Any]:
+def to_shap(model: Any, *, dtype: Any = np.float64, max_nodes: int = MAX_NODES) -> dict[str, Any]:
     """Return a tree model as `shap.TreeExplainer` takes it. Explain `to_matrix(model, X)` with it.
 
     The SHAP values and the base value sum to the raw prediction, before any link or offset.

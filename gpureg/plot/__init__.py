@@ -11,6 +11,7 @@ if find_spec("matplotlib") is None:
 
 from gpureg.plot.comparison import ComparisonDisplay
 from gpureg.plot.curves import LossCurveDisplay, NeighborsCurveDisplay
+from gpureg.plot.dependence import PartialDependenceDisplay
 from gpureg.plot.importances import ImportanceDisplay
 from gpureg.plot.predictions import PredictionErrorDisplay
 from gpureg.plot.tree import TreeDisplay
@@ -20,6 +21,7 @@ __all__ = [
     "ImportanceDisplay",
     "LossCurveDisplay",
     "NeighborsCurveDisplay",
+    "PartialDependenceDisplay",
     "PredictionErrorDisplay",
     "TreeDisplay",
 ]

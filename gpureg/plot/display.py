@@ -5,6 +5,7 @@ from contextlib import suppress
 from typing import Any
 
 import matplotlib.pyplot as plt
+import narwhals.stable.v2 as nw
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
@@ -49,6 +50,12 @@ def shorten(name: object) -> str:
 def on_host(values: Any) -> Array:
     """Return an array of any device, a series or a list as NumPy floats."""
     return np.asarray(to_numpy(values) if is_device_array(values) else values, np.float64)
+
+
+def for_inspection(X: Any) -> Any:
+    """Return a dataframe as pandas', the only kind that scikit-learn's inspection tools keep."""
+    table = nw.from_native(X, pass_through=True)
+    return table.to_pandas() if isinstance(table, nw.DataFrame) else X
 
 
 def final_model(estimator: Any, attribute: str, needed: str) -> Any:

@@ -4,16 +4,17 @@ from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
+from sklearn.inspection import permutation_importance
 
 from gpureg.estimators.tree_model import optional_integer
 from gpureg.inputs import parameters
-from gpureg.plot.display import Display, column_names, final_model, on_host, shorten
+from gpureg.plot.display import Display, column_names, final_model, for_inspection, on_host, shorten
 
 # The attribute, what has it, and the axis label.
 _KINDS = {
     "gain": (
         "feature_importances_",
-        "a tree model (for others, use from_permutation)",
+        "a tree model (for others, use from_shuffling)",
         "Share of the splits' gain",
     ),
     "oob": (
@@ -67,6 +68,16 @@ class ImportanceDisplay(Display):
         mean, spread = result.importances_mean, result.importances_std
         label = "Fall in the score when shuffled"
         return cls(mean, feature_names, spread=spread, label=label).plot(ax, top=top)
+
+    @classmethod
+    def from_shuffling(
+        cls, estimator: Any, X: Any, y: Any, *, top: int | None = 20, ax: Any = None, **options: Any
+    ) -> Self:
+        """Run `permutation_importance` on held-out rows, with its `options`, and draw that."""
+        X = for_inspection(X)
+        result = permutation_importance(estimator, X, y, **{"random_state": 0} | options)
+        names = column_names(estimator, getattr(X, "columns", None))
+        return cls.from_permutation(result, names, top=top, ax=ax)
 
     def plot(self, ax: Any = None, *, top: int | None = 20) -> Self:
         """Draw the `top` features, or all if it is None."""

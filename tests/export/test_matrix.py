@@ -44,7 +44,8 @@ def test_the_matrix_is_checked_like_x_and_is_a_copy():
 @pytest.mark.parametrize("name", export.__all__)
 def test_only_fitted_tree_models_are_taken(name):
     X, y = np.arange(6.0)[:, None], np.arange(6.0)
-    function = partial(export.to_matrix, X=X) if name == "to_matrix" else getattr(export, name)
+    function = getattr(export, name)
+    function = partial(function, X=X) if name in ("explain", "to_matrix") else function
     for model in (gpureg.KNeighborsRegressor(), gpureg.SVR(), sklearn.tree.DecisionTreeRegressor()):
         with pytest.raises(TypeError, match=f"{name} takes gpureg's .* got {type(model).__name__}"):
             function(model.fit(X, y))

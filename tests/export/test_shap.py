@@ -10,7 +10,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import gpureg
-from gpureg.export import shap_model, to_matrix, to_shap
+from gpureg.export import explain, shap_model, to_matrix, to_shap
 from gpureg.ops.devices import to_numpy
 from tests.export.tables import MODELS, beside_thresholds, new_rows, raw_table
 
@@ -166,3 +166,22 @@ def test_too_many_copies_are_refused():
     to_shap(model, max_nodes=needed)
     with pytest.raises(ValueError, match=r"\['kind', 'town', 'shop'\] as thresholds needs more"):
         to_shap(model, max_nodes=needed - 1)
+
+
+@pytest.mark.parametrize("n_targets", [1, 2])
+def test_explain_labels_the_values_of_a_raw_table(n_targets):
+    model, rows = MODELS["boosting"]().fit(*raw_table(n_targets=n_targets)), new_rows(40)
+    explanation = explain(model, rows)
+    assert_allclose(explanation.values.sum(axis=1) + explanation.base_values, model.predict(rows))
+    assert list(explanation.feature_names) == list(rows.columns)
+    # The shops are pooled, so their codes alone could not name them.
+    shops = rows["shop"].where(rows["shop"].isin(model.categories_[3]), "missing")
+    assert explanation.display_data[:, 3].tolist() == shops.tolist()
+    assert_array_equal(explanation.display_data[:, 0].astype(float), rows["size"])
+
+
+def test_explain_reads_numbers_that_are_categories(xp):
+    X, y = xp.asarray([[10.0], [20.0], [30.0]]), xp.asarray([0.0, 6.0, 0.0])
+    explanation = explain(MODELS["tree"](categorical_features=[0]).fit(X, y), X)
+    assert_allclose(explanation.values, [[-2], [4], [-2]])
+    assert list(explanation.feature_names) == ["feature_0"]
