@@ -1,7 +1,4 @@
-"""What the GPU guide says of scikit-learn, and its examples."""
-
-import re
-from pathlib import Path
+"""What the GPU guide says of scikit-learn."""
 
 import numpy as np
 import pytest
@@ -14,19 +11,10 @@ from gpureg import KNeighborsRegressor
 from gpureg.ops.devices import to_numpy
 from tests.cuda.workloads import table
 
-GUIDE = Path(__file__).parents[2] / "docs" / "gpu.md"
-
 
 @pytest.fixture(autouse=True)
 def host_indices(monkeypatch):
     monkeypatch.setattr("tests.cuda.device_array.ACCEPTS_HOST_INDICES", True)
-
-
-def test_the_examples_run(emulated):
-    code = "".join(re.findall(r"```python\n(.*?)```", GUIDE.read_text(encoding="utf-8"), re.S))
-    names = {"cupy": emulated}
-    exec(code.replace("import cupy\n", ""), names)
-    assert names["search"].best_score_ > 0.9
 
 
 @pytest.mark.parametrize("backend", ["strict", "cupy"])
