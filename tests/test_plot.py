@@ -208,7 +208,7 @@ def test_a_wild_model_does_not_flatten_the_comparison(metric):
     ("display", "needed"),
     [
         (plot.TreeDisplay, "tree models"),
-        (plot.ImportanceDisplay, "from_permutation"),
+        (plot.ImportanceDisplay, "from_shuffling"),
         (plot.LossCurveDisplay, "GradientBoostingRegressor"),
         (plot.NeighborsCurveDisplay, "KNeighborsRegressorCV"),
     ],

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, Self
 
-import matplotlib
+import matplotlib.pyplot as plt
 import narwhals.stable.v2 as nw
 import numpy as np
 from sklearn import inspection
@@ -19,14 +19,15 @@ class PartialDependenceDisplay(inspection.PartialDependenceDisplay):
 
     @classmethod
     def from_estimator(
-        cls, estimator: Any, X: Any, features: Sequence[Any], **options: Any
+        cls, estimator: Any, X: Any, features: Sequence[Any], *, ax: Any = None, **options: Any
     ) -> Self:
         """Draw each of `features`: a column's name or position, or a pair of them."""
         X = for_inspection(X)
         if nw.dependencies.is_pandas_dataframe(X):
             X, options = _prepare(estimator, X.copy(), features, options)
-        with matplotlib.rc_context({"text.parse_math": False}):
-            return super().from_estimator(estimator, X, features, **options)
+        with plt.rc_context({"text.parse_math": False}):
+            ax = plt.subplots(layout="constrained")[1] if ax is None else ax
+            return super().from_estimator(estimator, X, features, ax=ax, **options)
 
 
 def _prepare(
