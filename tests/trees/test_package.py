@@ -59,5 +59,5 @@ def test_imports_point_down_the_layers(part):
         if part != "ops":
             assert top not in ("numba", "cupy", "cupyx"), file
             assert not name.startswith(("gpureg.ops.cpu", "gpureg.ops.cuda")), file
-        if top == "sklearn":
+        if top == "sklearn" and name != "sklearn.utils._safe_indexing":  # It is in `__all__`.
             assert not any(piece.startswith("_") for piece in rest), file
