@@ -87,7 +87,7 @@ class DecisionTreeRegressor(MeanTrees):
         table = self._read_table(X, y, sample_weight, reset=True)
         table = table.take(table.weighted_rows())
         bag = Bag(weigh(table.weights, table.X), self._draw_seed(), None)
-        _, (tree,) = self._grow(table, bag, range(1), max_bins, random_cuts=random_cuts)
+        tree, _ = self._grow(table, bag, range(1), max_bins, random_cuts=random_cuts)
         self._trees = Resident(tree)
         return self
 

@@ -23,7 +23,6 @@ from gpureg.trees.pooling import apply_pools, apply_pools_held_out
 from gpureg.trees.quantiles import (
     Residents,
     build_ladders,
-    find_residents,
     predict_quantiles,
     take_census,
 )
@@ -72,12 +71,14 @@ class Forest(MeanTrees):
 
         if first < n_trees:
             numbers = range(first, n_trees)
-            X, batches = self._grow(table, bag, numbers, max_bins, random_cuts=self._random_cuts)
+            X, options = table.X, {"random_cuts": self._random_cuts, "keep_leaves": keep_targets}
+            trees, leaves = self._grow(table, bag, numbers, max_bins, **options)
             fits = self._residents.beside(X) if keep_targets else ()
             if keep_targets:
-                fits += (find_residents(X, table.y, weighting.integers, batches),)
+                targets = namespace(X).asarray(table.y, copy=True)
+                fits += (Residents(targets, weighting.integers, leaves),)
             self._residents = Resident(fits)
-            self._trees = Resident(join([self._trees.beside(X), *batches] if first else batches))
+            self._trees = Resident(join([self._trees.beside(X), trees]) if first else trees)
             self._draws += (bag.n_draws,) * len(numbers)
             xp, value = namespace(X), self._trees.arrays.value
             self._range = Resident((xp.min(value, axis=0)[:, None], xp.max(value, axis=0)[:, None]))

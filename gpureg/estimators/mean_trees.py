@@ -6,12 +6,10 @@ from typing import Any
 from gpureg.estimators.tree_model import Table, TreeModel
 from gpureg.inputs import parameters
 from gpureg.ops.devices import Resident
-from gpureg.ops.structures import Trees
 from gpureg.progress import bar_of
-from gpureg.trees.bagging import Bag, grow_trees
+from gpureg.trees.bagging import Bag, Grown, grow_trees
 from gpureg.trees.features import prepare_features
 from gpureg.trees.pooling import apply_pools, find_pools
-from gpureg.typing import Array
 
 
 class MeanTrees(TreeModel):
@@ -21,9 +19,16 @@ class MeanTrees(TreeModel):
     ccp_alpha: float
 
     def _grow(
-        self, table: Table, bag: Bag, numbers: range, max_bins: Any, *, random_cuts: bool
-    ) -> tuple[Array, list[Trees]]:
-        """Grow the trees with these numbers, and return them with X as they split it."""
+        self,
+        table: Table,
+        bag: Bag,
+        numbers: range,
+        max_bins: Any,
+        *,
+        random_cuts: bool,
+        keep_leaves: bool = False,
+    ) -> Grown:
+        """Grow the trees with these numbers."""
         weighting, schema, (n_rows, n_features) = bag.weighting, self._schema(), table.X.shape
         total = weighting.total if bag.n_draws is None else float(bag.n_draws)
         share = parameters.real(
@@ -44,4 +49,6 @@ class MeanTrees(TreeModel):
         X = apply_pools(table.X, pools)
         with bar_of(self, "trees", len(numbers)) as bar:
             features = prepare_features(X, weighting, schema, pools, max_bins, bins_only=False)
-            return X, grow_trees(features, table.y, bag, limits, growth, numbers, bar)
+            return grow_trees(
+                features, table.y, bag, limits, growth, numbers, bar, keep_leaves=keep_leaves
+            )

@@ -67,6 +67,15 @@ def contiguous(array: Array) -> Array:
     return array.copy(order="C")
 
 
+def read_only(array: Array) -> Array:
+    """Return a view that cannot be written to. Numba compiles anew for each kind of array."""
+    if not isinstance(array, np.ndarray):
+        return array
+    view = array.view()
+    view.setflags(write=False)
+    return view
+
+
 def map_arrays(function: Callable[[Array], Array], value: Any) -> Any:
     """Apply `function` to an array, or to every array in nested tuples, named or not."""
     if isinstance(value, np.ndarray) or is_device_array(value):

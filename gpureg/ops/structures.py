@@ -3,7 +3,8 @@
 Shapes use n rows, F features, K targets, T trees, N nodes and C words.
 """
 
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 from gpureg.typing import Array
 
@@ -166,6 +167,23 @@ class Level(NamedTuple):
     missing_left: Array
     left_levels: Array
     gain: Array
+
+
+class Levels(Sequence[Level]):
+    """Levels that already lie end to end, and are cut apart only if one is asked for."""
+
+    def __init__(self, stacked: Level, ends: list[int]) -> None:
+        self.stacked, self._edges = stacked, [0, *ends]
+
+    def __len__(self) -> int:
+        return len(self._edges) - 1
+
+    def __getitem__(self, index: Any) -> Any:
+        depth = range(len(self))[index]
+        if isinstance(depth, range):
+            return [self[each] for each in depth]
+        start, stop = self._edges[depth : depth + 2]
+        return Level._make([field[start:stop] for field in self.stacked])
 
 
 class Trees(NamedTuple):

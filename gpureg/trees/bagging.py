@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from gpureg.ops.devices import namespace
 from gpureg.ops.portable.budget import budget, map_tasks
+from gpureg.ops.portable.flat import grown_leaves
 from gpureg.ops.portable.sampling import bootstrap
 from gpureg.ops.portable.scatter import arange
 from gpureg.ops.portable.walk import add_trees
@@ -11,6 +12,7 @@ from gpureg.ops.primitives import to_int
 from gpureg.ops.structures import Features, Limits, Trees
 from gpureg.ops.threads import even_ranges
 from gpureg.progress import SILENT, Bar
+from gpureg.trees.grove import Grove
 from gpureg.trees.grower import Growth, grow
 from gpureg.trees.levels import count_trees, flatten, stack
 from gpureg.trees.weighting import Weighting, pose, top_nodes, tree_keys
@@ -31,6 +33,11 @@ class Bag(NamedTuple):
         return bootstrap(keys, self.weighting.n_rows, self.n_draws, cumulative)
 
 
+class Grown(NamedTuple):
+    trees: Trees
+    leaves: Array | None  # (trees, n): each training row's, in the narrowest dtype that holds them
+
+
 def tree_batches(like: Array, n_rows: int, first: int, last: int) -> list[tuple[int, int]]:
     """Cut trees `first` to `last - 1` into batches that suit the device."""
     sizes = budget(like)
@@ -47,12 +54,15 @@ def grow_trees(
     growth: Growth,
     numbers: range,
     bar: Bar = SILENT,
-) -> list[Trees]:
+    *,
+    keep_leaves: bool = False,
+) -> Grown:
     """Grow the trees with these numbers, in batches."""
     xp, X, weighting = namespace(targets), features.X, bag.weighting
     n_rows, pool = X.shape[0], arange(X.shape[1], X, namespace(X).int32)
+    grove = Grove(numbers)
 
-    def grow_batch(span: tuple[int, int]) -> Trees:
+    def grow_batch(span: tuple[int, int]) -> Array | None:
         keys, n_trees = tree_keys(bag.seed, *span, X), span[1] - span[0]
         if bag.n_draws is None:
             weights = (weighting.fractional, weighting.copies, weighting.tally)
@@ -64,12 +74,23 @@ def grow_trees(
         rows = xp.astype(cells % n_rows if n_trees > 1 else cells, xp.int32)
         problem = pose(targets, *weights, limits, features.traits, newton=False)
         roots = top_nodes(edges[:-1], edges[1:], keys, targets.shape[0])
-        levels, _ = grow(features, problem, growth, pool, rows, roots)
-        trees = flatten(stack(levels), n_trees, features.traits.categorical)
+        levels, rows = grow(features, problem, growth, pool, rows, roots)
+        nodes = stack(levels)
+        trees = flatten(nodes, n_trees, features.traits.categorical)
+        leaves = _narrowed(grown_leaves(X, trees, nodes, rows), trees) if keep_leaves else None
+        grove.add(span[0], trees)
         bar.advance(n_trees)
-        return trees
+        return leaves
 
-    return map_tasks(X, grow_batch, tree_batches(X, n_rows, numbers.start, numbers.stop))
+    leaves = map_tasks(X, grow_batch, tree_batches(X, n_rows, numbers.start, numbers.stop))
+    return Grown(grove.trees(), xp.concat(leaves) if keep_leaves else None)
+
+
+def _narrowed(leaves: Array, trees: Trees) -> Array:
+    xp = namespace(leaves)
+    largest = int(xp.max(trees.offsets[1:] - trees.offsets[:-1]))
+    dtype = xp.uint8 if largest <= 2**8 else xp.uint16 if largest <= 2**16 else xp.int32
+    return xp.astype(leaves, dtype, copy=False)
 
 
 def tree_values(X: Array, trees: Trees, first: int, last: int) -> Array:

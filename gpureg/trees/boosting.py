@@ -1,5 +1,6 @@
 """One round of gradient boosting."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from gpureg.ops import rules
@@ -90,7 +91,7 @@ class Booster:
             steps.append(measure(groups.rows, leaves, problem)[0].value)
         return namespace(descent).concat(steps, axis=1)
 
-    def _from_leaves(self, levels: list[Level], value: Array) -> Array:
+    def _from_leaves(self, levels: Sequence[Level], value: Array) -> Array:
         """Make each inner node the mean of its children, then restore any monotonic order."""
         xp, end = namespace(value), value.shape[0]
         values: list[Array] = []

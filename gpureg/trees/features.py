@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from array_api_compat import device
 
-from gpureg.ops.devices import namespace
+from gpureg.ops.devices import namespace, read_only
 from gpureg.ops.portable.binning import code_features
 from gpureg.ops.structures import Features, Traits
 from gpureg.trees.binning import find_bins
@@ -30,7 +30,7 @@ def prepare_features(
     bins_only: bool,
 ) -> Features:
     """Describe a pooled X, and bin it unless `max_bins` is None."""
-    xp, where = namespace(X), device(X)
+    xp, where, X = namespace(X), device(X), read_only(X)
     categorical = [size > 0 for size in schema.levels]
     rows_per_level = [float("inf")] * X.shape[1]
     for pool in pools:

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from gpureg.ops import rules
@@ -47,7 +48,7 @@ class Growth:
 
 def grow(
     features: Features, problem: Problem, growth: Growth, pool: Array, rows: Array, roots: Nodes
-) -> tuple[list[Level], Array]:
+) -> tuple[Sequence[Level], Array]:
     """Grow a tree from each root, on the features in `pool`.
 
     Returns the levels, and `rows` reordered so that every node's rows are together.
@@ -75,7 +76,7 @@ class _Grower:
         self.quota: LeafQuota | None = None
         self.large: Census | None = None  # of the next level to search, if waits are avoided
 
-    def grow(self, roots: Nodes) -> tuple[list[Level], Array]:
+    def grow(self, roots: Nodes) -> tuple[Sequence[Level], Array]:
         xp, problem, growth = self.xp, self.problem, self.growth
         nodes, faint = measure(self.rows, roots, problem)
         # Boosting keeps the root's scale, and so can subtract, unless outliers would blur most
@@ -91,7 +92,7 @@ class _Grower:
                 stops = self._stops(min(max_depth - len(levels), 2**31), rescale)
                 rest = finish_subtrees(self.rows, nodes, self.features, self.pool, problem, stops)
                 if rest is not None:
-                    return levels + rest, self.rows
+                    return [*levels, *rest] if levels else rest, self.rows
             splits = no_splits(self.rows, nodes.start.shape[0], problem)
             if len(levels) >= max_depth:
                 return [*levels, level_of(splits.feature >= 0, nodes, splits)], self.rows

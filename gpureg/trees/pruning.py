@@ -1,6 +1,7 @@
 """Cutting grown trees back: to a number of leaves, or to the splits that are worth their cost."""
 
 import heapq
+from collections.abc import Sequence
 from itertools import pairwise
 
 import numpy as np
@@ -51,7 +52,7 @@ class LeafQuota:
         self._tree, self._link = xp.take(trees, kept), xp.take(links, kept)
 
 
-def keep_best_first(levels: list[Level], max_leaves: int) -> list[Level]:
+def keep_best_first(levels: Sequence[Level], max_leaves: int) -> list[Level]:
     """Keep the splits that taking the largest gain on offer each time would make."""
     nodes, n_trees = stack(levels), levels[0].tree.shape[0]
     # One choice follows from the last, over a few numbers a leaf, so this runs on the host.
@@ -73,7 +74,7 @@ def keep_best_first(levels: list[Level], max_leaves: int) -> list[Level]:
     return _cut(levels, [kept[start:stop] for start, stop in pairwise(edges)])
 
 
-def keep_worthwhile(levels: list[Level], cost: float) -> list[Level]:
+def keep_worthwhile(levels: Sequence[Level], cost: float) -> list[Level]:
     """Keep the smallest tree that minimises squared error plus `cost` for each leaf."""
     xp = namespace(levels[0].tree)
     kept, profit = [], levels[-1].gain[:0]
@@ -86,7 +87,7 @@ def keep_worthwhile(levels: list[Level], cost: float) -> list[Level]:
     return _cut(levels, kept[::-1])
 
 
-def _cut(levels: list[Level], kept: list[Array]) -> list[Level]:
+def _cut(levels: Sequence[Level], kept: list[Array]) -> list[Level]:
     """Turn the splits that are not kept into leaves, and drop all below them."""
     xp = namespace(kept[0])
     alive = [xp.ones_like(kept[0])]

@@ -54,19 +54,6 @@ class Ladder(NamedTuple):
 Ladders = tuple[Ladder, ...]
 
 
-def find_residents(X: Array, targets: Array, weights: Array, batches: Sequence[Trees]) -> Residents:
-    """Drop every training row down every tree."""
-    xp = namespace(X)
-    largest = max(int(xp.max(batch.offsets[1:] - batch.offsets[:-1])) for batch in batches)
-    dtype = xp.uint8 if largest <= 2**8 else xp.uint16 if largest <= 2**16 else xp.int32
-
-    def leaves_of(batch: Trees) -> Array:
-        return xp.astype(find_leaves(X, batch, 0, count_trees(batch)), dtype, copy=False)
-
-    leaves = xp.concat(map_tasks(X, leaves_of, batches))
-    return Residents(xp.asarray(targets, copy=True), weights, leaves)
-
-
 def take_census(trees: Trees, fits: Sequence[Residents]) -> Census:
     """Index the residents by leaf."""
     xp, first_row = namespace(trees.left), 0

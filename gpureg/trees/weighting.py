@@ -6,7 +6,7 @@ from typing import NamedTuple
 from array_api_compat import device
 
 from gpureg.ops import rules
-from gpureg.ops.devices import namespace
+from gpureg.ops.devices import namespace, read_only
 from gpureg.ops.portable.nodes import measure, new_nodes
 from gpureg.ops.portable.scatter import arange
 from gpureg.ops.primitives import round_to_int, to_int
@@ -81,7 +81,7 @@ def pose(
     packing = Packing(
         n_words, shift, tally_word, tally_mask, weight_word, weight_mask, tally_copies
     )
-    return Problem(targets, weights, copies, newton, packing, limits, traits)
+    return Problem(read_only(targets), read_only(weights), copies, newton, packing, limits, traits)
 
 
 def plain_traits(like: Array, n_features: int) -> Traits:

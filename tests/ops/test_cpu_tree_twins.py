@@ -18,6 +18,7 @@ CHECKED = {
     *("add_to_rows", "add_trees", "bootstrap", "branch", "build_histograms", "clipped_means"),
     *("code_features", "draw_features", "feature_columns", "find_leaves", "group_quantiles"),
     *("measure", "partition", "sample_rows", "search_histograms", "search_rows"),
+    *("grown_leaves", "lay_out"),
 }
 
 
@@ -122,7 +123,9 @@ def test_every_op_is_compared(compared):
     X, y, weights = fit_arguments("missing weights", *table(5))
     gpureg.RandomForestRegressor(2).fit(X, y, weights)
     gpureg.GradientBoostingRegressor(n_estimators=2, loss="huber").fit(X, y, weights)
-    gpureg.GradientBoostingRegressor(n_estimators=2, subsample=0.5, max_bins=400).fit(X, y)
+    gpureg.GradientBoostingRegressor(
+        n_estimators=2, subsample=0.5, max_bins=400, n_iter_no_change=2
+    ).fit(X, y)
     assert compared == CHECKED
 
 

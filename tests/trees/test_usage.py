@@ -25,6 +25,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from gpureg.ops import threads
+from gpureg.ops.cpu import subtrees
 from gpureg.ops.devices import to_numpy
 from gpureg.ops.structures import Features, Limits
 from gpureg.trees import grower
@@ -165,23 +166,23 @@ def test_fit_and_predict_in_a_forked_child(monkeypatch, make):
 
 
 @every_model
-def test_ctrl_c_stops_a_fit_within_a_few_levels(monkeypatch, request, make):
+def test_ctrl_c_stops_a_fit_within_a_few_steps(monkeypatch, request, make):
     # A test run in the background starts with Ctrl-C ignored.
     handler = signal.signal(signal.SIGINT, signal.default_int_handler)
     request.addfinalizer(lambda: signal.signal(signal.SIGINT, handler))
-    levels, partition = [], grower.partition
+    calls, grow = [], subtrees._grow
 
     def interrupted(*args):
-        levels.append(1)
-        if len(levels) == 3:
+        calls.append(1)
+        if len(calls) == 3:
             _thread.interrupt_main()
-        return partition(*args)
+        return grow(*args)
 
-    monkeypatch.setattr(grower, "partition", interrupted)
+    monkeypatch.setattr(subtrees, "_grow", interrupted)
     model = make(n_jobs=2, **{} if make is tree else {"n_estimators": 500})
     with pytest.raises(KeyboardInterrupt):
         model.fit(*regression(20_000))
-    assert len(levels) < 30
+    assert len(calls) < 30
     with pytest.raises(NotFittedError):
         model.predict(X)
 

@@ -8,8 +8,8 @@ from gpureg.typing import Array
 
 
 def budget(like: Array) -> Budget:
-    # A tree of many rows fills the cache alone. Small ones share the cost of running each level.
-    batch_rows = 2**19 if len(like) < 2**16 else 2**16
+    # Trees of few rows share the cost of a call. Others stay in the cache better alone.
+    batch_rows = 2**16 if len(like) < 2**12 else 1
     return Budget(batch_rows, thread_count(), histogram_bytes=2**25, entries=2**20)
 
 

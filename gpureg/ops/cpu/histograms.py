@@ -4,11 +4,11 @@ import numpy as np
 
 from gpureg.ops.cpu.compiler import inline, kernel, subroutine
 from gpureg.ops.cpu.intrinsics import add_pair, advance, pointer, prefetch
-from gpureg.ops.cpu.pieces import piece, run_parts, run_shared
-from gpureg.ops.cpu.words import AHEAD, load_words
+from gpureg.ops.cpu.pieces import piece, run_shared
+from gpureg.ops.cpu.words import AHEAD, Source, load_words, sample_space
 from gpureg.ops.portable.histograms import Inherited
 from gpureg.ops.structures import Nodes, Problem, Search
-from gpureg.ops.threads import thread_count
+from gpureg.ops.threads import parallel_map, thread_count
 from gpureg.typing import Array
 
 # A chunk's codes stay in L2 while each block of features, whose histograms fit L1, passes over it.
@@ -18,6 +18,7 @@ _BYTE_CODES = 256
 # From here, two words a row are worth summing side by side and parting afterwards.
 _PAIRED_ROWS = 512
 
+SumSpace = tuple[Array, Array]  # a chunk's words, and histograms of two words a cell
 # The stride of the codes, the rows, pointers to their first and second words, and how many to add.
 _Source = tuple[int, Array, Array, Array, int]
 # Pointers to a row's next code and to that feature's cells, its two words, and how many to add.
@@ -41,9 +42,13 @@ def build_histograms(
     # A part that starts within a node sums its piece apart.
     pieces = np.empty((parts, n_words, width, n_codes), np.int64)
     joins = np.empty(parts, np.int64)
-    words, paired = sum_space(n_words, width, n_codes, parts)
-    outputs = (histograms, pieces, joins, paired)
-    run_parts(_build, parts, codes, rows, nodes, search, problem, slots, total, words, outputs)
+
+    def work(part: int) -> None:
+        source = (sample_space(len(problem.targets), min(total, _CHUNK_ROWS)), False)
+        spaces, outputs = (sum_space(n_words, width, n_codes), source), (histograms, pieces, joins)
+        _build(codes, rows, nodes, search, problem, slots, spaces, outputs, (total, part, parts))
+
+    parallel_map(work, range(parts))
     for part in range(1, parts):
         if joins[part] >= 0:
             histograms[joins[part]] += pieces[part]
@@ -52,10 +57,9 @@ def build_histograms(
     return histograms
 
 
-def sum_space(n_words: int, width: int, n_codes: int, *parts: int) -> tuple[Array, Array]:
-    """Allocate what `sum_rows` needs, once or for each of some parts."""
-    words = np.empty((*parts, n_words, _CHUNK_ROWS), np.int64)
-    return words, np.empty((*parts, width, 2 * n_codes * (n_words > 1)), np.int64)
+def sum_space(n_words: int, width: int, n_codes: int) -> SumSpace:
+    words = np.empty((n_words, _CHUNK_ROWS), np.int64)
+    return words, np.empty((width, 2 * n_codes * (n_words > 1)), np.int64)
 
 
 @kernel
@@ -79,14 +83,12 @@ def _build(
     search: Search,
     problem: Problem,
     slots: Array,
-    total: int,
-    all_words: Array,
-    outputs: tuple[Array, Array, Array, Array],
-    part: int,
-    parts: int,
+    spaces: tuple[SumSpace, Source],
+    outputs: tuple[Array, Array, Array],
+    share: tuple[int, int, int],
 ) -> None:
-    histograms, pieces, joins, paired = outputs
-    words, before, joins[part] = all_words[part], 0, -1
+    (histograms, pieces, joins), (total, part, parts) = outputs, share
+    before, joins[part] = 0, -1
     for slot in slots:
         node = search.which[slot]
         start, size = nodes.start[node], nodes.stop[node] - nodes.start[node]
@@ -97,41 +99,37 @@ def _build(
         histogram = histograms[slot]
         if begin > 0:
             histogram, joins[part] = pieces[part], slot
-        rows, features = all_rows[start + begin : start + end], search.features
-        space = (words, paired[part])
-        sum_rows(
-            codes, rows, nodes, node, features[slot % len(features)], problem, space, histogram
-        )
+        rows = all_rows[start + begin : start + end]
+        subject = (node, search.features[slot % len(search.features)])
+        sum_rows(codes, rows, subject, nodes, problem, spaces, histogram)
 
 
 @subroutine
 def sum_rows(
     codes: Array,
     all_rows: Array,
+    subject: tuple[int, Array],
     nodes: Nodes,
-    node: int,
-    features: Array,
     problem: Problem,
-    space: tuple[Array, Array],
+    spaces: tuple[SumSpace, Source],
     histogram: Array,
 ) -> None:
-    """Fill a (C, features, codes) histogram with some rows of one node."""
-    words, pairs = space
+    """Fill a (C, features, codes) histogram with some rows of `subject`: a node and features."""
+    (node, features), ((words, pairs), source) = subject, spaces
     in_pairs = len(words) > 1 and len(all_rows) >= _PAIRED_ROWS
     _clear(pointer(histogram), histogram.size)
     _clear(pointer(pairs), pairs.size * in_pairs)
-    tree, scale, weight_scale = nodes.tree[node], nodes.scale[node], nodes.weight_scale[node]
     for first in range(0, len(all_rows), _CHUNK_ROWS):
         rows = all_rows[first : first + _CHUNK_ROWS]
-        load_words(rows, problem, tree, nodes.centre[node], scale, weight_scale, words)
+        load_words(rows, first, source, nodes, node, problem, words)
         if in_pairs:
             _add_rows(codes, rows, words, features, pairs, 2)
         for word in range(2 * in_pairs, len(words)):
             _add_rows(codes, rows, words[word:], features, histogram[word], 1)
     for word in range(2 * in_pairs):
-        cells, source = pointer(histogram[word]), advance(pointer(pairs), word)
+        cells, summed = pointer(histogram[word]), advance(pointer(pairs), word)
         for cell in range(histogram[word].size):
-            cells[cell] = source[2 * cell]
+            cells[cell] = summed[2 * cell]
 
 
 @inline

@@ -6,25 +6,14 @@ import numpy as np
 
 from gpureg.ops import rules
 from gpureg.ops.cpu.compiler import inline, subroutine, use_rules
-from gpureg.ops.cpu.intrinsics import advance, fast_max, fast_min, pointer, prefetch
+from gpureg.ops.cpu.intrinsics import advance, fast_max, fast_min, pointer
 from gpureg.ops.cpu.packs import lane_bits
-from gpureg.ops.cpu.words import AHEAD, copies_of
+from gpureg.ops.cpu.words import Sample, SampleSpace, copies_of, gather_sample, sample_in
 from gpureg.ops.primitives import select, to_float, to_int
 from gpureg.ops.structures import Nodes, Problem
 from gpureg.typing import Array
 
 use_rules(rules)
-
-
-class Sample(NamedTuple):
-    """Pointers to a node's rows, side by side. Those that the problem lacks are not read."""
-
-    targets: Array
-    spacing: int  # from one target's rows to the next's
-    weights: Array
-    copies: Array
-    has_copies: bool
-    size: int
 
 
 class Moments(NamedTuple):
@@ -41,38 +30,22 @@ class Moments(NamedTuple):
     faint: Array
 
 
-class MeasureSpace(NamedTuple):
-    targets: Array  # (K, rows): one node's, gathered
-    weights: Array  # (rows,)
-    copies: Array  # (rows,)
-    sums: Array  # (2 K,)
-
-
-def measure_space(n_targets: int, largest: int) -> MeasureSpace:
-    """Allocate what measuring nodes of up to `largest` rows needs."""
-    gathered = np.empty((n_targets, largest)), np.empty(largest), np.empty(largest, np.int32)
-    return MeasureSpace(*gathered, np.empty(2 * n_targets, np.int64))
-
-
 @subroutine
 def measure_node(
-    all_rows: Array, nodes: Nodes, node: int, problem: Problem, space: MeasureSpace
+    all_rows: Array, nodes: Nodes, node: int, problem: Problem, space: SampleSpace
 ) -> int:
-    """Fill in a node's fields from `centre` on, and return its tally of faint rows."""
-    rows, has_copies = all_rows[nodes.start[node] : nodes.stop[node]], len(problem.copies) > 0
-    targets, spacing = pointer(problem.targets), problem.targets.shape[1]
-    weights, copies = pointer(problem.weights), copies_of(problem.copies, nodes.tree[node])
+    """Fill in a node's fields from `centre` on, and return its tally of faint rows.
+
+    Unless the node has every row, `space` is left holding its own.
+    """
+    rows, n_all = all_rows[nodes.start[node] : nodes.stop[node]], problem.targets.shape[1]
     # A node that holds every row can read them in any order, so it skips the index.
-    if len(rows) < spacing:
-        for k in range(len(problem.targets)):
-            _gather(advance(targets, k * spacing), rows, pointer(space.targets[k]))
-        if len(problem.weights):
-            _gather(weights, rows, pointer(space.weights))
-        if has_copies:
-            _gather(copies, rows, pointer(space.copies))
-        targets, spacing = pointer(space.targets), space.targets.shape[1]
-        weights, copies = pointer(space.weights), pointer(space.copies)
-    sample = Sample(targets, spacing, weights, copies, has_copies, len(rows))
+    weights, copies = pointer(problem.weights), copies_of(problem.copies, nodes.tree[node])
+    targets, has_copies = pointer(problem.targets), len(problem.copies) > 0
+    sample = Sample(targets, n_all, weights, copies, has_copies, n_all)
+    if len(rows) < n_all:
+        gather_sample(rows, problem, nodes.tree[node], space)
+        sample = sample_in(space, problem, 0, len(rows))
     centre, value = pointer(nodes.centre[node]), pointer(nodes.value[node])
     found = moments(sample, len(rows), problem, centre, value, pointer(space.sums))
     for k in range(len(problem.targets)):
@@ -82,13 +55,6 @@ def measure_node(
     nodes.weight[node], nodes.impurity[node] = found.weight, found.impurity
     nodes.varies[node] = found.varies
     return found.faint
-
-
-@inline
-def _gather(values: Array, rows: Array, out: Array) -> None:
-    for i in range(len(rows)):
-        prefetch(values, rows[min(i + AHEAD, len(rows) - 1)])
-        out[i] = values[rows[i]]
 
 
 @inline

@@ -4,8 +4,9 @@ import numpy as np
 
 from gpureg.ops import rules
 from gpureg.ops.cpu.compiler import inline, kernel, use_rules
-from gpureg.ops.cpu.moments import MeasureSpace, measure_node, measure_space
+from gpureg.ops.cpu.moments import measure_node
 from gpureg.ops.cpu.pieces import count_rows, schedule
+from gpureg.ops.cpu.words import SampleSpace, sample_space
 from gpureg.ops.structures import Nodes, Problem, Splits
 from gpureg.ops.threads import parallel_map, thread_count
 from gpureg.typing import Array
@@ -41,7 +42,7 @@ def measure(rows: Array, nodes: Nodes, problem: Problem) -> tuple[Nodes, Array]:
     total, largest = count_rows(nodes.start, nodes.stop, which)
 
     def work(mine: Array) -> None:
-        _measure(rows, nodes, problem, measure_space(n_targets, largest), faint, mine)
+        _measure(rows, nodes, problem, sample_space(n_targets, largest), faint, mine)
 
     parts = min(size, thread_count(2 * total * n_targets))
     parallel_map(work, schedule(nodes.start, nodes.stop, which, total, parts))
@@ -50,7 +51,7 @@ def measure(rows: Array, nodes: Nodes, problem: Problem) -> tuple[Nodes, Array]:
 
 @kernel
 def _measure(
-    rows: Array, nodes: Nodes, problem: Problem, space: MeasureSpace, faint: Array, mine: Array
+    rows: Array, nodes: Nodes, problem: Problem, space: SampleSpace, faint: Array, mine: Array
 ) -> None:
     for node in mine:
         faint[node] = measure_node(rows, nodes, np.uint64(node), problem, space)

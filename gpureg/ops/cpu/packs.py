@@ -224,6 +224,22 @@ def gather(context: Any, data: Any, base: Any, offset: Any) -> Any:
 
 
 @intrinsic
+def load_some(context: Any, data: Any, is_read: Any) -> Any:
+    """Return the next PACK floats at a pointer, widened. Lanes that are not read hold zero."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        vector = ir.VectorType(context.get_data_type(data.dtype), PACK)
+        operands = [builder.bitcast(args[0], vector.as_pointer()), _INDEX(4), args[1], vector(None)]
+        kind = ir.FunctionType(vector, [operand.type for operand in operands])
+        name = f"llvm.masked.load.v{PACK}f{data.dtype.bitwidth}.p0"
+        values = builder.call(cgutils.get_or_insert_function(builder.module, kind, name), operands)
+        wide = context.get_value_type(FLOATS)
+        return values if vector == wide else builder.fpext(values, wide)
+
+    return FLOATS(data, FLAGS), generate
+
+
+@intrinsic
 def lane_bits(context: Any, flags: Any) -> Any:
     """Return an integer with a bit for each lane that is set. A plain bool is one lane."""
 

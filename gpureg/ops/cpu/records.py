@@ -7,7 +7,7 @@ import numpy as np
 from gpureg.ops.cpu.compiler import kernel
 from gpureg.ops.cpu.intrinsics import pointer, prefetch
 from gpureg.ops.cpu.lanes import aligned_empty
-from gpureg.ops.structures import SET_BYTES, Level, Nodes, Problem
+from gpureg.ops.structures import SET_BYTES, Level, Levels, Nodes, Problem
 from gpureg.typing import Array
 
 # A record's fields. They share a cache line, which is all that reading one out of order costs.
@@ -30,11 +30,8 @@ def new_records(size: int, problem: Problem) -> Records:
     return Records(floats.view(np.int32), floats, left_levels)
 
 
-def to_levels(records: Records, roots: Nodes, size: int, depth: int) -> tuple[Level, list[int]]:
-    """Return `size` nodes in breadth-first order, and where each level ends.
-
-    The first records are the roots'.
-    """
+def to_levels(records: Records, roots: Nodes, size: int, depth: int) -> Levels:
+    """Put `size` nodes in breadth-first order. The first records are the roots'."""
     stacked = Level(
         np.empty(size, np.bool_),
         np.empty(size, np.int32),
@@ -51,7 +48,7 @@ def to_levels(records: Records, roots: Nodes, size: int, depth: int) -> tuple[Le
     )
     ends = np.empty(min(depth, size) + 1, np.int64)
     n_levels = _to_levels(records, roots.tree, stacked, np.empty(size + 2 + _AHEAD, np.int64), ends)
-    return stacked, ends[:n_levels].tolist()
+    return Levels(stacked, ends[:n_levels].tolist())
 
 
 @kernel

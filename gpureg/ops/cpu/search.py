@@ -9,10 +9,11 @@ import numpy as np
 from gpureg.ops import rules
 from gpureg.ops.cpu.candidates import CellSpace, accumulate, cell_space, frame_of, offer, settle
 from gpureg.ops.cpu.compiler import inline, kernel, subroutine, use_rules
-from gpureg.ops.cpu.intrinsics import advance, fast_max, fast_min, pointer
+from gpureg.ops.cpu.intrinsics import advance, pointer
 from gpureg.ops.cpu.pieces import count_rows, schedule
+from gpureg.ops.cpu.random_cuts import CutSpace, cut_cells, cut_space, draw_cuts
 from gpureg.ops.cpu.sorting import PADDING, SortSpace, sort, sort_space
-from gpureg.ops.cpu.words import load_words
+from gpureg.ops.cpu.words import Source, load_words, sample_space, sum_up_to
 from gpureg.ops.portable.candidates import keep_better, no_splits
 from gpureg.ops.structures import MAX_LEVELS, Bins, Nodes, Problem, Search, Splits
 from gpureg.ops.threads import even_ranges, parallel_map, thread_count
@@ -83,7 +84,7 @@ def search_node_bins(
     cells, sorting = space
     frame = frame_of(problem.limits, nodes.scale[node], nodes.weight_scale[node])
     for word in range(packing.n_words):
-        cells.total[word] = _sum_up_to(pointer(histogram[word]), histogram.shape[2])
+        cells.total[word] = sum_up_to(pointer(histogram[word]), histogram.shape[2])
     for position in range(len(features)):
         feature = np.int64(features[position])
         count = accumulate(histogram, position, bins.count[feature], packing.tally_word, cells)
@@ -102,16 +103,18 @@ class RowSpace(NamedTuple):
     levels: Array  # (C, 1, levels): a categorical feature's histogram
     cells: CellSpace
     sorting: SortSpace
+    cuts: CutSpace
 
 
 def row_space(n_words: int, largest: int, random_cuts: bool) -> RowSpace:
     """Allocate what searching nodes of up to `largest` rows needs."""
     column = largest + PADDING
-    columns = np.empty(max(column, min(_GATHER_VALUES, column * _GATHER_FEATURES)))
+    gathered = 0 if random_cuts else min(_GATHER_VALUES, column * _GATHER_FEATURES)
+    columns, cuts = np.empty(max(column, gathered)), cut_space(n_words, _GATHER_FEATURES)
     levels = np.empty((n_words, 1, MAX_LEVELS + 1), np.int64)
     size = max(0 if random_cuts else column, _LEVEL_ROOM)
     words = np.empty((n_words, largest), np.int64)
-    return RowSpace(words, columns, levels, cell_space(n_words, size), sort_space(size))
+    return RowSpace(words, columns, levels, cell_space(n_words, size), sort_space(size), cuts)
 
 
 def search_rows(
@@ -123,7 +126,8 @@ def search_rows(
 
     def work(search: Search, splits: Splits, slots: Array) -> Splits:
         space = row_space(n_words, largest, search.random_cuts)
-        _search_rows(X, rows, nodes, search, problem, splits, space, slots)
+        source = (sample_space(len(problem.targets), largest), False)
+        _search_rows(X, rows, nodes, search, problem, splits, (space, source), slots)
         return splits
 
     # Short tasks even out the threads, and let Ctrl-C through.
@@ -152,12 +156,12 @@ def _search_rows(
     search: Search,
     problem: Problem,
     splits: Splits,
-    space: RowSpace,
+    spaces: tuple[RowSpace, Source],
     slots: Array,
 ) -> None:
     for slot in slots:
         subject = (search.which[slot], search.features[slot % len(search.features)])
-        search_node_rows(X, all_rows, subject, nodes, search, problem, splits, space)
+        search_node_rows(X, all_rows, subject, nodes, search, problem, splits, spaces)
 
 
 @subroutine
@@ -169,33 +173,41 @@ def search_node_rows(
     search: Search,
     problem: Problem,
     splits: Splits,
-    space: RowSpace,
+    spaces: tuple[RowSpace, Source],
 ) -> None:
     """Search the rows of `subject`: one node, and its features."""
     node, all_features, packing = np.uint64(subject[0]), subject[1], problem.packing
+    space, source = spaces
     words, cells, sorting = space.words, space.cells, space.sorting
     rows = all_rows[nodes.start[node] : nodes.stop[node]]
     size, key = len(rows), nodes.key[node]
     scale, weight_scale = nodes.scale[node], nodes.weight_scale[node]
     frame = frame_of(problem.limits, scale, weight_scale)
-    load_words(rows, problem, nodes.tree[node], nodes.centre[node], scale, weight_scale, words)
+    load_words(rows, 0, source, nodes, node, problem, words)
     for word in range(packing.n_words):
-        cells.total[word] = _sum_up_to(pointer(words[word]), size)
+        cells.total[word] = sum_up_to(pointer(words[word]), size)
 
     block = min(_GATHER_FEATURES, len(space.columns) // (size + PADDING))
+    block = _GATHER_FEATURES if search.random_cuts else block
     for first in range(0, len(all_features), block):
         features = all_features[first : first + block]
-        _gather(X, rows, features, pointer(space.columns))
+        if search.random_cuts:
+            draw_cuts(X, rows, words, key, features, space.cuts)
+        else:
+            _gather(X, rows, features, pointer(space.columns))
         for position in range(len(features)):
             feature, best = np.int64(features[position]), splits.feature[node]
             if search.any_feature and not rules.beats(key, 0.0, feature, 0.0, best):
                 continue
             column = advance(pointer(space.columns), position * (size + PADDING))
             categorical = problem.traits.categorical[feature]
+            if categorical and search.random_cuts:
+                column = pointer(space.columns)
+                _gather(X, rows, features[position : position + 1], column)
             if categorical and size > _LEVEL_HISTOGRAM_ROWS:
                 count = _level_cells(column, size, space, packing.tally_word, cells)
             elif search.random_cuts and not categorical:
-                count = _random_cells(column, size, words, key, feature, cells)
+                count = cut_cells(position, space.cuts, cells)
             else:
                 count = _sorted_cells(sort(column, size, sorting), sorting, words, cells)
             cell = offer(
@@ -206,14 +218,6 @@ def search_node_rows(
                 splits.cut[node] = cells.cut[cell] + 0.0
     if splits.feature[node] >= 0:
         settle(cells, node, frame, nodes, packing, splits)
-
-
-@inline
-def _sum_up_to(words: Array, size: int) -> int:
-    total = 0
-    for i in range(size):
-        total += words[i]
-    return total
 
 
 @inline
@@ -246,27 +250,6 @@ def _sorted_cells(present: int, sorting: SortSpace, words: Array, cells: CellSpa
             left[count], cut[count] = running, values[i]
             count += values[i] != values[i + 1]
     return count
-
-
-@inline
-def _random_cells(
-    column: Array, size: int, words: Array, key: int, feature: int, cells: CellSpace
-) -> int:
-    low, high = np.inf, -np.inf
-    for i in range(size):
-        present = column[i] == column[i]
-        low = fast_min(low, column[i] if present else np.inf)
-        high = fast_max(high, column[i] if present else -np.inf)
-    if low > high:
-        return 0
-    threshold = cells.cut[0] = cells.cut[1] = rules.random_threshold(key, feature, low, high)
-    for word in range(len(words)):
-        source, below, reached = pointer(words[word]), 0, 0
-        for i in range(size):
-            below += source[i] & -np.int64(column[i] <= threshold)
-            reached += source[i] & -np.int64(column[i] <= high)
-        cells.left[word, 0], cells.left[word, 1] = below, reached
-    return 1 + (low < high)
 
 
 @subroutine

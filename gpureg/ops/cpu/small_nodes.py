@@ -12,7 +12,7 @@ from gpureg.ops import rules
 from gpureg.ops.cpu.compiler import inline, subroutine, use_rules
 from gpureg.ops.cpu.intrinsics import advance, fast_min, lowest_bit, pointer
 from gpureg.ops.cpu.lanes import aligned_empty
-from gpureg.ops.cpu.moments import Moments, Sample, moments
+from gpureg.ops.cpu.moments import moments
 from gpureg.ops.cpu.pack_search import ROWS, SPACING, Batch, Winner, is_categorical, search_pack
 from gpureg.ops.cpu.packs import PACK, gather, lane_bits, packs, singles
 from gpureg.ops.cpu.records import (
@@ -28,6 +28,7 @@ from gpureg.ops.cpu.records import (
     WEIGHT,
     Records,
 )
+from gpureg.ops.cpu.words import Sample, make_words, sum_up_to
 from gpureg.ops.primitives import select, to_float, to_int
 from gpureg.ops.structures import SET_BYTES, Problem, Stops
 from gpureg.typing import Array
@@ -173,7 +174,9 @@ def _split_pack(
     draws = stops.n_drawn < len(pool) and not is_retry
     n_features = stops.n_drawn if draws else len(pool)
     batch = Batch(size, key, offsets, words, total, features, values, left, missing, levels)
-    _make_words(sample, centre, found, problem, batch)
+    make_words(sample, (centre, found.scale, found.weight_scale), problem, words, SPACING)
+    for word in range(n_words):
+        total[word] = sum_up_to(advance(words, word * SPACING), size)
     _list_features(key, pool, n_features, features, spare)
     best = search_pack(X, batch, found, n_features, problem, (stops.random_cuts, is_retry))
 
@@ -242,29 +245,6 @@ def _load_sample(rows: Array, n_rows: Array, tree: Array, problem: Problem, out:
         if len(problem.copies):
             count = gather(pointer(problem.copies), layer, advance(rows, i))
         out.copies[i] = select(n_rows > i, count, 0)
-
-
-@inline
-def _make_words(
-    sample: Sample, centre: Array, found: Moments, problem: Problem, out: Batch
-) -> None:
-    packing, has_weights = problem.packing, len(problem.weights) > 0
-    for word in range(packing.n_words):
-        words, total = advance(out.words, word * SPACING), out.key * 0
-        targets, holds_tally = advance(sample.targets, word * SPACING), word == packing.tally_word
-        for i in range(sample.size):
-            count = sample.copies[i]
-            value = count if packing.tally_copies else to_int(count > 0)
-            value = value if holds_tally else count * 0
-            if word < len(problem.targets):
-                deviation = targets[i] - centre[word]
-                deviation = deviation * sample.weights[i] if has_weights else deviation
-                value += rules.fixed(deviation, found.scale, count) << packing.shift
-            elif not holds_tally:
-                weight = sample.weights[i] if has_weights else to_float(count * 0 + 1)
-                value = rules.fixed_weight(weight, found.weight_scale, count)
-            words[i], total = value, total + value
-        out.total[word] = total
 
 
 @inline

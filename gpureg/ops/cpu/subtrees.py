@@ -3,22 +3,20 @@
 The steps are those of the ops that work on a level, taken for one node at a time.
 """
 
-from itertools import pairwise
-from threading import get_ident
+from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 import numpy as np
 
 from gpureg.ops import rules
-from gpureg.ops.cpu.candidates import CellSpace, frame_of, no_splits, unsplit_score
+from gpureg.ops.cpu.candidates import frame_of, unsplit_score
 from gpureg.ops.cpu.compiler import inline, kernel, use_rules
-from gpureg.ops.cpu.histograms import subtract, sum_rows, sum_space
+from gpureg.ops.cpu.histograms import subtract, sum_rows
 from gpureg.ops.cpu.intrinsics import pointer
-from gpureg.ops.cpu.moments import MeasureSpace, measure_node, measure_space
-from gpureg.ops.cpu.nodes import branch_node, new_nodes
+from gpureg.ops.cpu.moments import measure_node
+from gpureg.ops.cpu.nodes import branch_node
 from gpureg.ops.cpu.pack_search import ROWS
-from gpureg.ops.cpu.partition import part_rows, part_space
-from gpureg.ops.cpu.pieces import count_rows
+from gpureg.ops.cpu.partition import part_rows
 from gpureg.ops.cpu.records import (
     FEATURE,
     GAIN,
@@ -35,10 +33,32 @@ from gpureg.ops.cpu.records import (
     to_levels,
 )
 from gpureg.ops.cpu.sampling import draw_node_features
-from gpureg.ops.cpu.search import RowSpace, bin_space, row_space, search_node_bins, search_node_rows
-from gpureg.ops.cpu.small_nodes import PackSpace, drain, enqueue, pack_space
-from gpureg.ops.cpu.sorting import SortSpace
-from gpureg.ops.structures import Bins, Features, Level, Nodes, Problem, Search, Splits, Stops
+from gpureg.ops.cpu.search import RowSpace, search_node_bins, search_node_rows
+from gpureg.ops.cpu.small_nodes import PackSpace, drain, enqueue
+from gpureg.ops.cpu.subtree_space import (
+    DEPTH,
+    HAS_HISTOGRAM,
+    LAST_ROOT,
+    N_RECORDS,
+    NEXT_ROOT,
+    ORDER,
+    PENDING,
+    RECORD,
+    Binning,
+    Sizes,
+    Stack,
+    subtree_space,
+)
+from gpureg.ops.structures import (
+    Bins,
+    Features,
+    Levels,
+    Nodes,
+    Problem,
+    Search,
+    Splits,
+    Stops,
+)
 from gpureg.ops.threads import parallel_map, stop_if_abandoned, thread_count
 from gpureg.typing import Array
 
@@ -47,38 +67,16 @@ use_rules(rules)
 # The kernel returns this often, which lets Ctrl-C through. No one node may cost more.
 _VISITS_PER_CALL = _MOST_NODE_VISITS = 2**24
 _HISTOGRAM_BYTES = 2**27
-_NEXT_ROOT, _LAST_ROOT, _PENDING, _N_RECORDS = range(4)
-_DEPTH, _RECORD, _HAS_HISTOGRAM, _ORDER = range(4)
-
-
-class _Stack(NamedTuple):
-    """The nodes that wait, each in a slot. The smaller child goes first, so they are few."""
-
-    nodes: Nodes
-    splits: Splits
-    notes: Array  # (4, slots): _DEPTH to _HAS_HISTOGRAM; _ORDER lists waiting slots, then free ones
-    state: Array  # _NEXT_ROOT to _N_RECORDS
-    tickets: Array
-    drawn: Array
-    measuring: MeasureSpace
-    parting: tuple[Array, Array]
 
 
 class _Binned(NamedTuple):
-    """What searching histograms needs."""
-
     codes: Array
     columns: Array
     bins: Bins
-    histograms: Array  # of the drawn features: one a slot if nodes subtract, or else one in all
-    of_pool: Array  # for a node's second search
-    summing: tuple[Array, Array]
-    searching: tuple[CellSpace, SortSpace]
+    space: Binning
 
 
 class _Raw(NamedTuple):
-    """What searching raw values needs."""
-
     X: Array
     searching: RowSpace
     packs: PackSpace
@@ -86,65 +84,50 @@ class _Raw(NamedTuple):
 
 def finish_subtrees(
     rows: Array, nodes: Nodes, features: Features, pool: Array, problem: Problem, stops: Stops
-) -> list[Level] | None:
-    n_roots, (X, _, bins, codes) = len(nodes.start), features
-    total, largest = count_rows(nodes.start, nodes.stop, np.arange(n_roots))
-    threads = thread_count(total * stops.n_drawn // 8)
-    n_words, n_slots = problem.packing.n_words, min(stops.levels_left, largest.bit_length()) + 4
-    n_codes = 0 if bins is None else bins.high.shape[1]
-    shape = (n_slots if _subtracts(stops, pool) else 1, n_words, stops.n_drawn, n_codes)
+) -> Levels | None:
+    (X, _, bins, codes), counts = features, (nodes.stop - nodes.start).tolist()
+    n_roots, total, largest = len(counts), sum(counts), max(counts)
+    threads, row_bits = thread_count(total * stops.n_drawn // 8), largest.bit_length()
+    n_slots = min(stops.levels_left, row_bits) + 4
+    sizes = Sizes(
+        row_bits,
+        n_slots,
+        n_slots if not stops.rescale and stops.n_drawn == len(pool) else 1,
+        stops.n_drawn,
+        len(pool),
+        0 if bins is None else bins.high.shape[1],
+        stops.binned_above > 0,
+        stops.random_cuts,
+    )
     if (
         largest * stops.n_drawn > _MOST_NODE_VISITS
         or (threads > 1 and 2 * largest * threads > total)
-        or 8 * np.prod(shape) > _HISTOGRAM_BYTES
+        or 8 * sizes.cells(problem.packing.n_words) > _HISTOGRAM_BYTES
         or len(rows) >= 2**30
     ):
         return None
 
-    sizes = nodes.stop - nodes.start
-    room = n_roots + np.cumulative_sum(
-        2 * np.minimum(sizes, 2 ** min(stops.levels_left, 31)), include_initial=True
-    )
+    most_leaves = 2 ** min(stops.levels_left, row_bits)
+    room = list(accumulate((2 * min(count, most_leaves) for count in counts), initial=n_roots))
     records = new_records(room[-1], problem)
 
     def work(span: tuple[int, int]) -> int:
-        stack = _Stack(
-            new_nodes(rows, n_slots, len(problem.targets)),
-            no_splits(rows, n_slots, problem),
-            np.arange(4 * n_slots).reshape(4, n_slots) % n_slots,
-            np.array([*span, 0, room[span[0]]]),
-            np.empty(len(pool), np.int64),
-            np.empty((1, stops.n_drawn), np.int32),
-            measure_space(len(problem.targets), largest),
-            part_space(largest, n_codes),
-        )
-        binned = raw = None
-        if bins is not None and codes is not None:
+        stack, binning, searching = subtree_space(problem, sizes)
+        stack.state[:] = *span, 0, room[span[0]]
+        binned, raw = None, None if searching is None else _Raw(X, *searching)
+        if bins is not None and codes is not None and binning is not None:
             columns = codes.by_column if len(codes.by_column) else codes.by_row.T
-            whole = (n_words, len(pool), n_codes)
-            histograms = np.empty(shape, np.int64), np.empty(whole, np.int64)
-            spaces = sum_space(*whole), bin_space(get_ident(), n_words, n_codes)
-            binned = _Binned(codes.by_row, columns, bins, *histograms, *spaces)
-        if stops.binned_above:
-            searching = row_space(n_words, largest, stops.random_cuts)
-            raw = _Raw(X, searching, pack_space(problem, len(pool)))
+            binned = _Binned(codes.by_row, columns, bins, binning)
         while _grow(rows, nodes, pool, problem, stops, stack, records, binned, raw):
             stop_if_abandoned()
-        return stack.state[_N_RECORDS] - room[span[0]]
+        return stack.state[N_RECORDS] - room[span[0]]
 
     spans = [(0, n_roots)]
     if threads > 1:
         # Short tasks even out the threads.
-        shares = np.cumsum(sizes) * (4 * threads) // (total + 1)
-        edges = [0, *(np.flatnonzero(np.diff(shares)) + 1).tolist(), n_roots]
-        spans = list(pairwise(edges))
-    size = n_roots + sum(parallel_map(work, spans))
-    stacked, ends = to_levels(records, nodes, size, stops.levels_left)
-    return [Level._make([field[a:b] for field in stacked]) for a, b in pairwise([0, *ends])]
-
-
-def _subtracts(stops: Stops, pool: Array) -> bool:
-    return not stops.rescale and stops.n_drawn == len(pool)
+        shares = np.cumsum(counts) * (4 * threads) // (total + 1)
+        spans = list(pairwise([0, *(np.flatnonzero(np.diff(shares)) + 1).tolist(), n_roots]))
+    return to_levels(records, nodes, n_roots + sum(parallel_map(work, spans)), stops.levels_left)
 
 
 @kernel
@@ -154,30 +137,30 @@ def _grow(
     pool: Array,
     problem: Problem,
     stops: Stops,
-    stack: _Stack,
+    stack: Stack,
     records: Records,
     binned: _Binned | None,
     raw: _Raw | None,
 ) -> bool:
     """Grow for a while, and tell whether work is left. A search that is None is not compiled."""
     nodes, splits, state = stack.nodes, stack.splits, stack.state
-    depths, places = pointer(stack.notes[_DEPTH]), pointer(stack.notes[_RECORD])
-    has_histogram, order = pointer(stack.notes[_HAS_HISTOGRAM]), pointer(stack.notes[_ORDER])
+    depths, places = pointer(stack.notes[DEPTH]), pointer(stack.notes[RECORD])
+    has_histogram, order = pointer(stack.notes[HAS_HISTOGRAM]), pointer(stack.notes[ORDER])
     draws, visits = stops.n_drawn < len(pool), 0
     subtracts = not (stops.rescale or draws)
     in_packs = not (problem.newton or problem.limits.constrained)
     while visits < _VISITS_PER_CALL:
-        is_done = state[_PENDING] == 0 and state[_NEXT_ROOT] == state[_LAST_ROOT]
+        is_done = state[PENDING] == 0 and state[NEXT_ROOT] == state[LAST_ROOT]
         if raw is not None:
-            output = (records, state[_N_RECORDS])
-            state[_N_RECORDS] = drain(raw.X, rows, pool, problem, stops, output, raw.packs, is_done)
+            output = (records, state[N_RECORDS])
+            state[N_RECORDS] = drain(raw.X, rows, pool, problem, stops, output, raw.packs, is_done)
         if is_done:
             return False
-        if state[_PENDING] == 0:
-            _copy_node(roots, state[_NEXT_ROOT], nodes, order[0])
-            depths[order[0]], places[order[0]], has_histogram[order[0]] = 0, state[_NEXT_ROOT], 0
-            state[_NEXT_ROOT], state[_PENDING] = state[_NEXT_ROOT] + 1, 1
-        top = state[_PENDING] = state[_PENDING] - 1
+        if state[PENDING] == 0:
+            _copy_node(roots, state[NEXT_ROOT], nodes, order[0])
+            depths[order[0]], places[order[0]], has_histogram[order[0]] = 0, state[NEXT_ROOT], 0
+            state[NEXT_ROOT], state[PENDING] = state[NEXT_ROOT] + 1, 1
+        top = state[PENDING] = state[PENDING] - 1
         node = order[top]
         own, depth = rows[nodes.start[node] : nodes.stop[node]], depths[node]
         is_binned = binned is not None and nodes.tally[node] > stops.binned_above
@@ -190,12 +173,12 @@ def _grow(
             continue
 
         if depth and stops.rescale:
-            measure_node(rows, nodes, node, problem, stack.measuring)
+            measure_node(rows, nodes, node, problem, stack.sample)
         elif depth and problem.limits.has_categories and depth < stops.levels_left:
             # What a set gains by chance depends on the node's own spread, not on the root's.
             apart = order[top + 1]
             _copy_node(nodes, node, nodes, apart)
-            measure_node(rows, nodes, apart, problem, stack.measuring)
+            measure_node(rows, nodes, apart, problem, stack.sample)
             nodes.noise[node], nodes.lead[node] = nodes.noise[apart], nodes.lead[apart]
 
         splits.feature[node], by_bins = -1, False
@@ -206,39 +189,29 @@ def _grow(
                 features = stack.drawn[0]
                 draw_node_features(nodes.key[node], pool, stack.tickets, features)
             search, subject = Search(pool, pool, stops.random_cuts, attempt == 1), (node, features)
+            source = (stack.sample, depth > 0 and stops.rescale)
             if binned is not None and is_binned:
-                histogram = binned.of_pool if attempt else binned.histograms[node * subtracts]
+                codes, _, bins, (histograms, of_pool, summing, searching) = binned
+                sums = of_pool if attempt else histograms[node * subtracts]
                 if not has_histogram[node]:
-                    sum_rows(
-                        binned.codes, own, nodes, node, features, problem, binned.summing, histogram
-                    )
-                search_node_bins(
-                    histogram,
-                    binned.bins,
-                    subject,
-                    nodes,
-                    search,
-                    problem,
-                    splits,
-                    binned.searching,
-                )
+                    sum_rows(codes, own, subject, nodes, problem, (summing, source), sums)
+                search_node_bins(sums, bins, subject, nodes, search, problem, splits, searching)
             by_bins = splits.feature[node] >= 0
             if raw is not None and not by_bins:
-                search_node_rows(
-                    raw.X, rows, subject, nodes, search, problem, splits, raw.searching
-                )
+                spaces = (raw.searching, source)
+                search_node_rows(raw.X, rows, subject, nodes, search, problem, splits, spaces)
             if draws and attempt == 0 and _is_chance_set(node, nodes, problem, splits):
                 splits.feature[node] = -1
             if splits.feature[node] >= 0:
                 break
 
         is_split = splits.feature[node] >= 0 and splits.gain[node] >= stops.min_gain
-        _record(nodes, splits, node, records, places[node], state[_N_RECORDS] * is_split)
+        _record(nodes, splits, node, records, places[node], state[N_RECORDS] * is_split)
         if not is_split:
             continue
         n_left, categorical = 0, problem.traits.categorical
         if binned is not None and by_bins:
-            test = (binned.columns, binned.histograms.shape[3] - 1, splits, categorical)
+            test = (binned.columns, binned.space.histograms.shape[3] - 1, splits, categorical)
             n_left = part_rows(test, node, own, stack.parting)
         if raw is not None and not by_bins:
             n_left = part_rows((raw.X.T, -1, splits, categorical), node, own, stack.parting)
@@ -250,22 +223,15 @@ def _grow(
         inherits = subtracts and depth + 1 < stops.levels_left
         for side in range(2):
             child = children[side]
-            depths[child], places[child] = depth + 1, state[_N_RECORDS] + side
+            depths[child], places[child] = depth + 1, state[N_RECORDS] + side
             has_histogram[child] = inherits
-        state[_PENDING], state[_N_RECORDS] = top + 2, state[_N_RECORDS] + 2
+        state[PENDING], state[N_RECORDS] = top + 2, state[N_RECORDS] + 2
         if binned is not None and inherits:
-            some, histograms = rows[nodes.start[smaller] : nodes.stop[smaller]], binned.histograms
-            sum_rows(
-                binned.codes,
-                some,
-                nodes,
-                smaller,
-                pool,
-                problem,
-                binned.summing,
-                histograms[smaller],
-            )
-            subtract(histograms[node], histograms[smaller], histograms[larger])
+            codes, _, _, (histograms, _, summing, _) = binned
+            some, sums = rows[nodes.start[smaller] : nodes.stop[smaller]], histograms[smaller]
+            afresh = (summing, (stack.sample, not inherits))
+            sum_rows(codes, some, (smaller, pool), nodes, problem, afresh, sums)
+            subtract(histograms[node], sums, histograms[larger])
     return True
 
 
