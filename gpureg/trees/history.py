@@ -31,7 +31,8 @@ class Track:
         xp, (_, y, _, weighting) = namespace(self.raw), self.sample
         if self._is_training and isinstance(self.loss, SquaredError):
             return _checked(self.loss.training_mean(y, self.raw, weighting))
-        values = self.loss.values(y, self.raw, self._before)
+        values_of = self.loss.training_values if self._is_training else self.loss.values
+        values = values_of(y, self.raw, self._before)
         if isinstance(self.loss, UserLoss):
             self._before = xp.asarray(self.raw, copy=True), values
         _checked(float(xp.max(values)))

@@ -34,6 +34,10 @@ class Loss:
         """Return each row's loss. `before` holds the last round's predictions and losses."""
         raise NotImplementedError
 
+    def training_values(self, y: Array, raw: Array, before: tuple[Array, Array] | None) -> Array:
+        """Do `values` for the rows being fitted, whose `derivatives` at this `raw` come next."""
+        return self.values(y, raw, before)
+
     def leaf_values(self, residuals: Array, weighting: Weighting, groups: Groups) -> Array:
         """Return the (leaves, K) values that minimise the loss, if it `resets_leaves`."""
         raise NotImplementedError
@@ -132,6 +136,8 @@ class Tweedie(Loss):
     """Half the Tweedie deviance, with a log link. Power 1 is Poisson's and power 2 the gamma's."""
 
     log_link = True
+    _training_base: Array | None = None
+    _training_terms: tuple[Array, Array] | None = None
 
     def __init__(self, power: float) -> None:
         self.power = power
@@ -144,21 +150,37 @@ class Tweedie(Loss):
         return xp.log(mean(observed, weighting) / mean(expected, weighting)) - shift
 
     def derivatives(self, y: Array, raw: Array, weighting: Weighting) -> tuple[Array, Array]:
-        observed, expected = self._terms(y, raw)
+        observed, expected = self._training_terms or self._terms(y, raw)
         if self.power in (1, 2):
             return observed - expected, expected if self.power == 1 else observed
         return observed - expected, (self.power - 1) * observed + (2 - self.power) * expected
 
     def values(self, y: Array, raw: Array, before: tuple[Array, Array] | None) -> Array:
         """Return the losses in the units that y had before it was divided by `unit`."""
+        return self._values(raw, self._base(y), *self._terms(y, raw))
+
+    def training_values(self, y: Array, raw: Array, before: tuple[Array, Array] | None) -> Array:
+        if self._training_base is None:
+            self._training_base = self._base(y)
+        self._training_terms = self._terms(y, raw)
+        return self._values(raw, self._training_base, *self._training_terms)
+
+    def _base(self, y: Array) -> Array:
+        """Return the part of each loss that no prediction changes."""
         xp, p = namespace(y), self.power
-        observed, expected = self._terms(y, raw)
         if p == 2:
-            return raw - xp.log(y) + observed - 1
+            return -1 - xp.log(y)
         if p == 1:
-            return (y * (xp.log(xp.where(y > 0, y, 1.0)) - raw - 1) + expected) * self.unit
-        halves = y ** (2 - p) / ((1 - p) * (2 - p)) - observed / (1 - p) + expected / (2 - p)
-        return halves * self.unit ** (2 - p)
+            return y * (xp.log(xp.where(y > 0, y, 1.0)) - 1)
+        return y ** (2 - p) / ((1 - p) * (2 - p))
+
+    def _values(self, raw: Array, base: Array, observed: Array, expected: Array) -> Array:
+        p = self.power
+        if p == 2:
+            return raw + base + observed
+        if p == 1:
+            return (base - observed * raw + expected) * self.unit
+        return (observed / (p - 1) + expected / (2 - p) + base) * self.unit ** (2 - p)
 
     def _terms(self, y: Array, raw: Array) -> tuple[Array, Array]:
         """Return y μ^(1-p) and μ^(2-p)."""
