@@ -7,11 +7,11 @@ threads call it at once, and its OpenMP layer does not survive a fork.
 import functools
 import os
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from contextvars import ContextVar, copy_context
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from joblib import cpu_count
 
@@ -23,6 +23,7 @@ STEPS_PER_THREAD = 150_000
 
 _limit: ContextVar[int | None] = ContextVar("limit", default=None)
 _abandoned: ContextVar[threading.Event | None] = ContextVar("abandoned", default=None)
+_scratch: ContextVar[dict[Any, Any] | None] = ContextVar("scratch", default=None)
 _core_count = functools.cache(cpu_count)
 
 
@@ -38,11 +39,25 @@ def thread_limit(n_jobs: int | None) -> Iterator[None]:
     """Let ops use `n_jobs` threads: None or -1 is every core, -2 all but one, and so on."""
     if n_jobs is not None and n_jobs < 0:
         n_jobs = max(1, _core_count() + 1 + n_jobs)
-    token = _limit.set(n_jobs)
+    token, scratch = _limit.set(n_jobs), _scratch.set({})
     try:
         yield
     finally:
         _limit.reset(token)
+        _scratch.reset(scratch)
+
+
+def kept_scratch(use: str, sizes: Hashable, allocate: Callable[[], Result]) -> Result:
+    """Return this thread's memory for some use, kept while `sizes` and the `thread_limit` last.
+
+    Allocating it anew for every tree would be a tenth of a small one's cost.
+    """
+    kept, key = _scratch.get(), (use, threading.get_ident())
+    if kept is None:
+        return allocate()
+    if key not in kept or kept[key][0] != sizes:
+        kept[key] = sizes, allocate()
+    return kept[key][1]
 
 
 def thread_count(steps: float = float("inf")) -> int:

@@ -121,7 +121,7 @@ def test_ops_agree_throughout_a_fit(compared, monkeypatch, model, twist, n_jobs)
 
 def test_every_op_is_compared(compared):
     X, y, weights = fit_arguments("missing weights", *table(5))
-    gpureg.RandomForestRegressor(2).fit(X, y, weights)
+    gpureg.RandomForestRegressor(2).fit(X, y, weights).predict_trees(X)
     gpureg.GradientBoostingRegressor(n_estimators=2, loss="huber").fit(X, y, weights)
     gpureg.GradientBoostingRegressor(
         n_estimators=2, subsample=0.5, max_bins=400, n_iter_no_change=2

@@ -26,7 +26,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from gpureg.ops import threads
 from gpureg.ops.cpu import subtrees
-from gpureg.ops.devices import to_numpy
+from gpureg.ops.devices import read_only, to_numpy
 from gpureg.ops.structures import Features, Limits
 from gpureg.trees import grower
 from gpureg.trees.bagging import tree_values
@@ -174,7 +174,7 @@ def test_ctrl_c_stops_a_fit_within_a_few_steps(monkeypatch, request, make):
 
     def interrupted(*args):
         calls.append(1)
-        if len(calls) == 3:
+        if len(calls) == 1:
             _thread.interrupt_main()
         return grow(*args)
 
@@ -217,7 +217,7 @@ def test_offsets_beyond_two_to_the_31_cells():
     weighting, traits, edges = weigh(None, rows), plain_traits(rows, 2), np.array([0, n_rows])
     weights = (weighting.fractional, weighting.copies, n_rows)
     levels, _ = grower.grow(
-        Features(huge, traits, None, None),
+        Features(read_only(huge), traits, None, None),
         pose(targets[None, :], *weights, Limits(), traits, newton=False),
         grower.Growth(None, 2, None, 0.0, 0.0, n_drawn=2),
         np.arange(2, dtype=np.int32),

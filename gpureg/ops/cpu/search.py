@@ -1,7 +1,5 @@
 """Each node's best split, from its histograms or from its rows."""
 
-from functools import lru_cache
-from threading import get_ident
 from typing import NamedTuple
 
 import numpy as np
@@ -16,7 +14,7 @@ from gpureg.ops.cpu.sorting import PADDING, SortSpace, sort, sort_space
 from gpureg.ops.cpu.words import Source, load_words, sample_space, sum_up_to
 from gpureg.ops.portable.candidates import keep_better, no_splits
 from gpureg.ops.structures import MAX_LEVELS, Bins, Nodes, Problem, Search, Splits
-from gpureg.ops.threads import even_ranges, parallel_map, thread_count
+from gpureg.ops.threads import even_ranges, kept_scratch, parallel_map, thread_count
 from gpureg.typing import Array
 
 use_rules(rules)
@@ -33,7 +31,8 @@ def search_histograms(
     histograms: Array, bins: Bins, nodes: Nodes, search: Search, problem: Problem, splits: Splits
 ) -> Splits:
     def work(first: int, last: int) -> None:
-        space = bin_space(get_ident(), histograms.shape[1], histograms.shape[3])
+        sizes = histograms.shape[1], histograms.shape[3]
+        space = kept_scratch("bins", sizes, lambda: bin_space(*sizes))
         _search_histograms(histograms, bins, nodes, search, problem, splits, *space, first, last)
 
     if (parts := thread_count(histograms.size)) == 1:
@@ -43,9 +42,7 @@ def search_histograms(
     return splits
 
 
-@lru_cache(maxsize=256)
-def bin_space(thread: int, n_words: int, n_codes: int) -> tuple[CellSpace, SortSpace]:
-    """Return a thread's scratch: allocating it anew would cost a small level more than its work."""
+def bin_space(n_words: int, n_codes: int) -> tuple[CellSpace, SortSpace]:
     return cell_space(n_words, n_codes), sort_space(_LEVEL_ROOM)
 
 

@@ -1,6 +1,5 @@
 """The scratch memory of a thread that grows subtrees."""
 
-import threading
 from typing import NamedTuple
 
 import numpy as np
@@ -14,13 +13,11 @@ from gpureg.ops.cpu.small_nodes import PackSpace, pack_space
 from gpureg.ops.cpu.sorting import SortSpace
 from gpureg.ops.cpu.words import SampleSpace, sample_space
 from gpureg.ops.structures import Nodes, Problem, Splits
+from gpureg.ops.threads import kept_scratch
 from gpureg.typing import Array
 
 NEXT_ROOT, LAST_ROOT, PENDING, N_RECORDS = range(4)
 DEPTH, RECORD, HAS_HISTOGRAM, ORDER = range(4)
-# Allocating would be a tenth of a small tree's cost, so a thread keeps scratch up to these sizes.
-_KEPT_ROWS, _KEPT_CELLS = 2**16, 2**19
-_kept = threading.local()
 
 
 class Stack(NamedTuple):
@@ -64,16 +61,8 @@ Space = tuple[Stack, Binning | None, tuple[RowSpace, PackSpace] | None]
 
 def subtree_space(problem: Problem, sizes: Sizes) -> Space:
     """Return scratch, in which only the stack's `state` is left to set."""
-    n_words = problem.packing.n_words
-    key = (sizes, len(problem.targets), n_words, problem.limits.has_categories)
-    if getattr(_kept, "key", None) == key:
-        if _kept.space[2] is not None:
-            _kept.space[2][1].state.fill(0)
-        return _kept.space
-    space = _allocate(problem, sizes)
-    if 2**sizes.row_bits <= _KEPT_ROWS and sizes.cells(n_words) <= _KEPT_CELLS:
-        _kept.key, _kept.space = key, space
-    return space
+    key = (sizes, len(problem.targets), problem.packing.n_words, problem.limits.has_categories)
+    return kept_scratch("subtrees", key, lambda: _allocate(problem, sizes))
 
 
 def _allocate(problem: Problem, sizes: Sizes) -> Space:
@@ -95,7 +84,7 @@ def _allocate(problem: Problem, sizes: Sizes) -> Space:
             np.empty((sizes.n_histograms, n_words, sizes.n_drawn, n_codes), np.int64),
             np.empty((n_words, sizes.n_features, n_codes), np.int64),
             sum_space(n_words, sizes.n_features, n_codes),
-            bin_space(threading.get_ident(), n_words, n_codes),
+            bin_space(n_words, n_codes),
         )
     if sizes.searches_rows:
         raw = row_space(n_words, n_rows, sizes.random_cuts), pack_space(problem, sizes.n_features)
