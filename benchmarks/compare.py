@@ -81,7 +81,7 @@ def _median_seconds(call: Callable[[], Any], repeats: int) -> tuple[float, Any]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.compare", description=__doc__)
-    parser.add_argument("rows", nargs="*", type=int, default=[500, 5000, 100_000])
+    parser.add_argument("rows", nargs="*", type=int, default=[500, 5000, 50_000])
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--peer-rows", type=int, default=25_000, help="the most for scikit-learn")
     arguments = parser.parse_args()
