@@ -121,8 +121,9 @@ class _NeighborsModel(MultiOutputMixin, Regressor):
         xp, labels = namespace(X), self._labels.beside(X)
         with bar_of(self, "queries", X.shape[0]) as bar:
             batches = search.neighbors(X, min(k, search.eligible), width, bar)
-            means = xp.concat([average(found, labels, k, weighting) for found in batches])
-        return xp.reshape(means, (-1, *self._target_shape))
+            parts = [average(found, labels, k, weighting) for found in batches]
+        means = parts[0] if len(parts) == 1 else xp.concat(parts)
+        return means if self._target_shape else means[:, 0]
 
     @predicting
     def kneighbors(
@@ -183,7 +184,8 @@ class KNeighborsRegressor(_NeighborsModel):
         maps a (queries, k) array of distances to weights of the same shape.
     algorithm : {"auto", "kd_tree", "ball_tree", "brute"}, default="auto"
         A hint that never changes the answer. The tree names skip far boxes of rows, "brute" scans
-        every row, and "auto" chooses from the data.
+        every row, and "auto" chooses from the data. On a CPU it also puts off indexing the rows
+        until there have been enough queries.
     leaf_size : int, default=30
         A hint that never changes the answer: boxes of this many rows are not divided further.
     p : float, default=2
@@ -232,7 +234,7 @@ class KNeighborsRegressor(_NeighborsModel):
 
     @fitting
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Store and index the rows. y may have several columns.
+        """Store the rows. y may have several columns.
 
         A row of weight w >= 1 counts as w copies, toward k as well. A lighter row fills one of the
         k places and votes with its weight. A row of weight 0 is left out.

@@ -10,7 +10,7 @@ import numpy as np
 
 def is_integer(value: object) -> bool:
     """Tell whether `value` is a Python or NumPy integer, and not a bool."""
-    return isinstance(value, Integral) and not isinstance(value, bool)
+    return type(value) is int or (isinstance(value, Integral) and not isinstance(value, bool))
 
 
 def integer(name: str, value: Any, low: int, high: float = math.inf) -> int:

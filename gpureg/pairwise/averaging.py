@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpureg.ops.devices import is_device_array, namespace, to_place_of
-from gpureg.ops.portable.nearest import Neighbors, gather
+from gpureg.ops.portable.nearest import Neighbors, gather, mean_targets
 from gpureg.ops.primitives import to_float
 from gpureg.pairwise.search import Search
 from gpureg.progress import Bar
@@ -45,8 +45,7 @@ def places_filled(weights: Array) -> Array:
 def average(found: Neighbors, labels: Labels, k: int, weighting: Weighting) -> Array:
     """Return the (queries, targets) predictions from the first k places among the neighbours."""
     xp = namespace(found.distances)
-    distances, numbers = (part[:, : min(k, part.shape[1])] for part in found)
-    targets = gather(labels.targets, numbers)
+    distances, numbers = found if found.numbers.shape[1] <= k else (part[:, :k] for part in found)
     votes = _closeness(distances, weighting)
     if labels.weights is not None:
         weights = gather(labels.weights, numbers)
@@ -56,14 +55,13 @@ def average(found: Neighbors, labels: Labels, k: int, weighting: Weighting) -> A
         votes = shares if votes is None else shares * votes
 
     if votes is None:
-        means = xp.sum(targets, axis=1) / numbers.shape[1]
-    else:
-        total = xp.sum(votes, axis=1, keepdims=True)
-        if callable(weighting) and not xp.all(xp.isfinite(total) & (total != 0)):
-            raise ValueError(
-                "The weights function gave a query weights that are not finite or that sum to 0."
-            )
-        means = xp.sum(targets * (votes / total)[:, :, None], axis=1)
+        return mean_targets(labels.targets, numbers, labels.lowest, labels.highest)
+    total = xp.sum(votes, axis=1, keepdims=True)
+    if callable(weighting) and not xp.all(xp.isfinite(total) & (total != 0)):
+        raise ValueError(
+            "The weights function gave a query weights that are not finite or that sum to 0."
+        )
+    means = xp.sum(gather(labels.targets, numbers) * (votes / total)[:, :, None], axis=1)
     if callable(weighting):  # Its weights may be negative on purpose.
         return means
     return xp.minimum(xp.maximum(means, labels.lowest), labels.highest)

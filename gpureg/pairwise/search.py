@@ -1,5 +1,6 @@
 """Finding neighbours under each kind of distance."""
 
+import threading
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from typing import Any
@@ -11,10 +12,13 @@ from gpureg.ops.portable.boxes import box_order
 from gpureg.ops.portable.nearest import (
     Neighbors,
     Rows,
+    copy_rows,
     gather,
+    index_pays,
     index_rows,
     join,
     nearest_rows,
+    search_unindexed,
     smallest_entries,
     unit_rows,
 )
@@ -42,10 +46,14 @@ class Search(ABC):
     def _to_points(self, X: Array) -> Array:
         return X
 
+    def _expect(self, like: Array, count: int) -> None:  # noqa: B027 (optional)
+        """Get ready for `count` more queries, on the device of `like`."""
+
     def neighbors(
         self, X: Array, k: int, targets: int = 1, bar: Bar = SILENT
     ) -> Iterator[Neighbors]:
         """Yield the neighbours of batches of queries, leaving memory to gather their targets."""
+        self._expect(X, X.shape[0])
         for start, stop in spans(X.shape[0], min(tile_cells(X) // (k * targets), bar.piece)):
             yield self._nearest(self._to_points(X[start:stop, :]), k)
             bar.advance(stop - start)
@@ -54,6 +62,7 @@ class Search(ABC):
         self, k: int, targets: int = 1, bar: Bar = SILENT
     ) -> Iterator[tuple[Array, Neighbors]]:
         """Yield batches of training row numbers, with each row's neighbours other than itself."""
+        self._expect(self.stored.arrays[0], self.eligible)
         points, numbers, _ = self.stored.arrays
         xp = namespace(points)
         length = min(tile_cells(points) // ((k + 1) * targets), bar.piece)
@@ -67,24 +76,62 @@ class Search(ABC):
 
 
 class MinkowskiSearch(Search):
-    """Search by the Minkowski distance of order p. `skip` and `box_rows` affect only speed."""
+    """Search by the Minkowski distance of order p. `skip` and `box_rows` affect only speed.
+
+    Unless `skip` decides, the rows are indexed only once searching without an index has cost about
+    as much as that will. So neither a few queries nor many cost much more than they must.
+    """
 
     def __init__(
         self, X: Array, weights: Array | None, p: float, skip: bool | None, box_rows: int
     ) -> None:
-        xp = namespace(X)
-        numbers, eligible = _eligible_first(X, weights)
-        if skip is not False:
-            kept = X if eligible == X.shape[0] else xp.take(X, numbers[:eligible], axis=0)
-            order = box_order(kept, 1 << (box_rows - 1).bit_length())
-            numbers = order if kept is X else _reorder_first(numbers, order)
-        super().__init__(xp.take(X, numbers, axis=0), numbers, eligible)
-        self.p, self.skip = p, skip
-        self._index = Prepared(self.stored, _index)
-        self._index.beside(X)
+        super().__init__(X, *_eligible_first(X, weights))
+        self.p, self.skip, self._box_rows = p, skip, 1 << (box_rows - 1).bit_length()
+        self._calls = self._queries = 0
+        self._lock = threading.Lock()
+        self._index: Prepared | None = None
+        _, numbers, eligible = self.stored.arrays
+        order = None if eligible == X.shape[0] else numbers
+        is_indexed = skip is not None or index_pays(X, X.shape, 0, 0)
+        if is_indexed and skip is not False:
+            numbers = order = self._boxed(X if order is None else copy_rows(X, order), order)
+        self.stored = Resident((copy_rows(X, order), numbers, eligible))
+        if is_indexed:
+            self._index = Prepared(self.stored, _index)
+            self._index.beside(X)
+
+    def _boxed(self, points: Array, numbers: Array | None) -> Array:
+        """Return `numbers`, or the places of `points`, with the eligible ones in box order."""
+        xp, order = namespace(points), box_order(points[: self.eligible, :], self._box_rows)
+        if self.eligible < points.shape[0]:
+            rest = xp.arange(self.eligible, points.shape[0], device=device(points))
+            order = xp.concat([order, rest])
+        return order if numbers is None else xp.take(numbers, order)
+
+    def _expect(self, like: Array, count: int) -> None:
+        if self._index is not None:
+            return
+        with self._lock:
+            self._calls, self._queries = self._calls + 1, self._queries + count
+            points, numbers, eligible = self.stored.arrays
+            if self._index is None and index_pays(like, points.shape, self._calls, self._queries):
+                order = self._boxed(points, None)
+                self.stored = Resident((copy_rows(points, order), gather(numbers, order), eligible))
+                del points, numbers  # Their memory serves the index.
+                index = Prepared(self.stored, _index)
+                index.beside(like)
+                self._index = index
 
     def _nearest(self, queries: Array, k: int) -> Neighbors:
+        if self._index is None:
+            return search_unindexed(queries, _rows(self.stored.beside(queries)), k, self.p)
         return nearest_rows(queries, self._index.beside(queries), k, self.p, self.skip)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_calls": 0, "_queries": 0, "_lock": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _lock=threading.Lock())
 
 
 class CosineSearch(MinkowskiSearch):
@@ -146,13 +193,13 @@ def _eligible_first(X: Array, weights: Array | None) -> tuple[Array, int]:
     return order, int(xp.count_nonzero(weights))
 
 
-def _reorder_first(numbers: Array, order: Array) -> Array:
-    xp = namespace(numbers)
-    return xp.concat([xp.take(numbers, order), numbers[order.shape[0] :]])
-
-
-def _index(stored: tuple[Array, Array, int]) -> Any:
+def _rows(stored: tuple[Array, Array, int]) -> Rows:
     points, numbers, eligible = stored
     points = points[:eligible, :]
     centre = typical_row(points)
-    return index_rows(points, Rows(points, numbers[:eligible], centre, unit_scale(points, centre)))
+    return Rows(points, numbers[:eligible], centre, unit_scale(points, centre))
+
+
+def _index(stored: tuple[Array, Array, int]) -> Any:
+    rows = _rows(stored)
+    return index_rows(rows.points, rows)

@@ -113,15 +113,59 @@ def test_ties_among_whole_boxes_of_copies_go_to_the_lowest_rows(algorithm):
 def test_a_scan_recovers_from_guesses_that_fall_short(monkeypatch):
     from gpureg.ops.cpu import nearest
 
-    def search_with_low_guesses(index, batch, walk):
-        batch.minima[::2] = -1e6
-        search_batch(index, batch, walk)
+    def search_with_low_guesses(index, queries, method, found):
+        return search_batch(index, queries, method._replace(caution=0.8), found)
 
     search_batch = nearest.search_batch
     monkeypatch.setattr(nearest, "search_batch", search_with_low_guesses)
     X, queries = np.split(awkward("plain", 1030, 9), [1000])
     expected = reference.nearest(reference.distances(queries, X), 9)
     assert_same(search(np, X, queries, 9, algorithm="brute"), expected)
+
+
+@pytest.mark.parametrize("features", [65, 300])
+@pytest.mark.parametrize("kind", AWKWARD)
+def test_wide_rows(kind, features):
+    X, queries = np.split(awkward(kind, 710, features), [700])
+    expected = reference.nearest(reference.distances(queries, X), 3)
+    assert_same(search(np, X, queries, 3), expected)
+
+
+def test_rows_whose_integers_all_round_the_same_way():
+    """Each gap is a fraction of a unit, so only the product's allowance keeps the nearest rows."""
+    rng = np.random.default_rng(0)
+    far = 1 + rng.uniform(0, 1e-4, (128, 1)) * rng.choice([-1, 1], (128, 60))
+    X = np.concatenate([np.zeros((200, 60)), far[8:]])
+    expected = reference.nearest(reference.distances(far[:8], X), 2)
+    assert_same(search(np, X, far[:8], 2, algorithm="brute"), expected)
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
+@pytest.mark.parametrize("weights", [None, np.arange(3000.0) % 3], ids=["plain", "zeros"])
+def test_the_index_waits_for_enough_queries_and_leaves_the_answer(metric, weights):
+    X = awkward("duplicated", 3000, 3)
+    model = KNeighborsRegressor(4, metric=metric).fit(X, X[:, 0], weights)
+    first = model.kneighbors(X[:9])
+    assert model._search._index is None
+    for _ in range(40):
+        model.predict(X[:100])
+    assert model._search._index is not None
+    np.testing.assert_array_equal(model.kneighbors(X[:9]), first)
+    expected = search(np, X, None, 4, weights, metric=metric, algorithm="brute")
+    np.testing.assert_array_equal(model.kneighbors(), expected)
+
+
+@pytest.mark.parametrize(("k", "p"), [(1, 2), (9, 2), (9, 1), (9, np.inf), (2500, 2)])
+@pytest.mark.parametrize("kind", AWKWARD)
+def test_unindexed_rows_are_searched_in_chunks(monkeypatch, kind, k, p):
+    from gpureg.ops.cpu import nearest
+
+    monkeypatch.setattr(nearest, "_CHUNK_VALUES", 1)
+    monkeypatch.setattr(nearest, "_LEAST_CHUNK_ROWS", 700)
+    monkeypatch.setattr(nearest, "thread_count", lambda steps: 2)
+    X, queries = np.split(awkward(kind, 3010, 5), [3000])
+    expected = reference.nearest(reference.distances(queries, X, p), k)
+    assert_same(search(np, X, queries, k, p=p), expected)
 
 
 def test_every_row_can_be_a_neighbour(xp):

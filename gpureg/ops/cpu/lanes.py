@@ -28,7 +28,7 @@ _FUSE = ("contract",)
 
 
 class Lanes(types.Type):
-    """`BYTES` bytes of float32 or float64."""
+    """`BYTES` bytes of float32 or float64. Those of int32 can only be filled, loaded and stored."""
 
     def __init__(self, dtype: Any) -> None:
         self.dtype = dtype
@@ -131,6 +131,18 @@ def any_within(typing: Any, lanes: Any, limit: Any) -> Any:
         return builder.icmp_unsigned("!=", bits, bits.type(0))
 
     return types.boolean(lanes, lanes.dtype), generate
+
+
+@intrinsic
+def count_within(typing: Any, lanes: Any, limit: Any) -> Any:
+    """Count the lanes that are at most `limit`."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        within = builder.fcmp_ordered("<=", args[0], _repeat(builder, args[1], lanes.count))
+        bits = builder.bitcast(within, ir.IntType(lanes.count))
+        return builder.zext(builder.ctpop(bits), ir.IntType(64))
+
+    return types.int64(lanes, lanes.dtype), generate
 
 
 def _as_lanes(context: Any, builder: Any, value: Any, given: Any, lanes: Lanes) -> Any:
@@ -290,6 +302,7 @@ _lanewise(operator.mul, _multiply, 2)
 _lanewise(operator.truediv, lambda builder, first, second: builder.fdiv(first, second), 2)
 _lanewise(abs, lambda builder, value: _call(builder, "fabs", value), 1)
 _lanewise(primitives.maximum, _maximum, 2)
+_lanewise(primitives.sqrt, lambda builder, value: _call(builder, "sqrt", value), 1)
 _lanewise(primitives.exp, _exp, 1)
 _lanewise(primitives.tanh, _tanh, 1)
 _lanewise(where_greater, _where_greater, 4)

@@ -1,80 +1,118 @@
 """The nearest-neighbour ops: they choose between walking and scanning, and share out the work."""
 
 import math
-from typing import Any
 
 import numpy as np
 
-from gpureg.ops.cpu import lanes
 from gpureg.ops.cpu.compiler import kernel
 from gpureg.ops.cpu.heaps import offer, sort_heap
-from gpureg.ops.cpu.panel_search import Batch, exact_distance, search_batch
+from gpureg.ops.cpu.panel_search import Method, exact_distance, search_batch
 from gpureg.ops.cpu.panels import WIDTH, Index, build_index
-from gpureg.ops.portable.nearest import NO_ROW, Neighbors, Rows, norm_share, safe_gap
-from gpureg.ops.portable.tiles import spans
+from gpureg.ops.portable.nearest import (
+    NO_ROW,
+    Neighbors,
+    Rows,
+    merge,
+    norm_share,
+    nothing_yet,
+    safe_gap,
+)
+from gpureg.ops.portable.tiles import spans, tile_cells
 from gpureg.ops.threads import even_ranges, parallel_map, thread_count
 from gpureg.typing import Array
 
-# Higher powers leave float32's range too soon. The largest gap bounds their distances well.
-_HIGHEST_COARSE_ORDER = 12
 _MOST_PROBES = 8
-_CELLS_PER_NEIGHBOR = 4
+_QUERIES_PER_PROBE = 512
 # In nanoseconds. A task must not keep Ctrl-C waiting.
 _LONGEST_TASK = 1e8
 # Raising each gap to a general power takes about this many times as long.
 _POWER_COST = 10
+# Unindexed rows are laid out this many values at a time, which then stay in the cache.
+_CHUNK_VALUES, _LEAST_CHUNK_ROWS = 1 << 19, 2048
+# Only for these orders are the coarse bounds tight.
+_PLAIN_ORDERS = (1, 2, math.inf)
 
 
 def index_rows(points: Array, rows: Rows) -> Index:
     return build_index(rows)
 
 
+def index_pays(like: Array, shape: tuple[int, int], calls: int, queries: int) -> bool:
+    rows, features = shape
+    layout = 5e4 + rows * features
+    sorting = 1e5 + rows * (6 * math.log2(1 + rows / WIDTH) + 2 * features)
+    return calls * layout + queries * rows / WIDTH * _panel_cost(features) > layout + sorting
+
+
+def copy_rows(X: Array, numbers: Array | None) -> Array:
+    copy = np.empty((len(X if numbers is None else numbers), X.shape[1]), X.dtype)
+
+    def fill(part: tuple[int, int]) -> None:
+        rows = slice(*part)
+        if numbers is None:
+            copy[rows] = X[rows]
+        else:  # In its default mode, `take` writes to a buffer first.
+            X.take(numbers[rows], 0, copy[rows], "clip")
+
+    parallel_map(fill, even_ranges(len(copy), thread_count(copy.size / 4)))
+    return copy
+
+
+def search_unindexed(queries: Array, rows: Rows, k: int, p: float) -> Neighbors:
+    count, features = rows.points.shape
+    step = max(_CHUNK_VALUES // features, _LEAST_CHUNK_ROWS)
+    if count <= step or p not in _PLAIN_ORDERS:
+        return nearest_rows(queries, build_index(rows), k, p, False)
+    queries = np.array(queries, np.float64, order="C")
+
+    def search(part: tuple[int, int]) -> Neighbors:
+        heaps = nothing_yet(queries, k)
+        for start in range(*part, step):
+            chunk = slice(start, min(start + step, part[1]))
+            index = build_index(
+                rows._replace(points=rows.points[chunk], numbers=rows.numbers[chunk])
+            )
+            # A query whose guess fails starts again, so only the first chunk may guess.
+            sampled = _panels_to_sample(index, k, p) if start == part[0] else 0
+            method = Method(p, safe_gap(p), norm_share(features), False, sampled, folds=True)
+            search_batch(index, queries, method, heaps)
+        return heaps
+
+    found = parallel_map(search, even_ranges(count, thread_count(rows.points.size)))
+    distances, numbers = (np.concat(parts, axis=1) for parts in zip(*found, strict=True))
+    return merge(nothing_yet(queries, k), distances, numbers)
+
+
 def nearest_rows(queries: Array, index: Index, k: int, p: float, skip: bool | None) -> Neighbors:
     count, features = queries.shape
     found = Neighbors(np.empty((count, k)), np.empty((count, k), np.int64))
-    coarse_p = p if p <= _HIGHEST_COARSE_ORDER else math.inf
-    levels = len(index.level_starts) - 1
+    sampled_panels = _panels_to_sample(index, k, p) if count >= 4 else 0
 
-    sampled_panels = _panels_to_sample(index, k, p)
+    def search(rows: slice, walk: bool) -> tuple[int, int]:
+        method = Method(p, safe_gap(p), norm_share(features), walk, 0 if walk else sampled_panels)
+        part = found if count == 1 else Neighbors(found.distances[rows], found.numbers[rows])
+        return search_batch(index, np.array(queries[rows], np.float64, order="C"), method, part)
 
-    def search(rows: slice, walk: bool) -> Any:
-        batch = np.array(queries[rows], np.float64)
-        cells = 0 if walk else WIDTH * math.ceil(_CELLS_PER_NEIGHBOR * k / WIDTH)
-        state = Batch(
-            queries=batch,
-            coarse=np.empty(batch.shape, np.float32),
-            slack=np.empty(len(batch)),
-            norms=np.empty(len(batch), np.float32),
-            limits=np.empty(len(batch), np.float32),
-            guesses=np.empty(len(batch), np.float32),
-            minima=np.full((len(batch), cells), np.inf, np.float32),
-            cell_order=np.empty(cells, np.int64),
-            distances=found.distances[rows],
-            numbers=found.numbers[rows],
-            path=np.empty(levels, np.int64),
-            pending=lanes.aligned_empty((levels, WIDTH), np.float32),
-            work=np.zeros(2, np.int64),
-            sampled_panels=sampled_panels,
-            p=p,
-            coarse_p=coarse_p,
-            safe_gap=safe_gap(p),
-            norm_share=norm_share(features),
-        )
-        search_batch(index, state, walk)
-        return state.work
-
-    # A few walks show how much work a query is on this data.
-    probes = min(_MOST_PROBES, 1 + count // 64)
-    opened, measured = search(slice(0, probes), skip is not False) / probes
-    if probes == count:
-        return found
+    # A few queries show how much work one is on this data. Scanned queries go four at a time.
+    probes = min(_MOST_PROBES, 1 + count // _QUERIES_PER_PROBE)
+    if skip is False:
+        # Even if it measured every row, a short search would not keep Ctrl-C waiting.
+        is_short = count * index.points.size < _LONGEST_TASK * 4 and p in _PLAIN_ORDERS
+        probes = 0 if is_short and count > 4 else min(4, count)
+    opened, measured = 0.0, float(k)
+    if probes:
+        work = search(slice(0, probes), skip is not False)
+        if probes == count:
+            return found
+        opened, measured = work[0] / probes, work[1] / probes
     walk_cost, scan_cost = _costs(index, k, opened, measured, sampled_panels)
     walk = walk_cost < scan_cost if skip is None else skip
-    cost = (walk_cost if walk else scan_cost) * (1 if p in (1, 2, math.inf) else _POWER_COST)
+    cost = (walk_cost if walk else scan_cost) * (1 if p in _PLAIN_ORDERS else _POWER_COST)
     # Scanned queries share each panel while it is in the cache, so a scan wants few tasks.
     threads = thread_count(cost * (count - probes))
-    size = min(count / (4 * threads - 3), 4096) if walk else min(count / threads, 256)
-    batches = spans(count - probes, 4 * math.ceil(min(size, _LONGEST_TASK / cost) / 4))
+    size = min(count / (4 * threads - 3), 4096) if walk else min(count / threads, 1024)
+    size = min(size, _LONGEST_TASK / cost, tile_cells(queries) / features)
+    batches = spans(count - probes, 4 * math.ceil(size / 4))
     tasks = [slice(probes + start, probes + stop) for start, stop in batches]
     parallel_map(lambda rows: search(rows, walk), tasks)
     return found
@@ -101,12 +139,11 @@ def _panels_to_sample(index: Index, k: int, p: float) -> int:
     """Return the size of sample at which one more panel costs what it saves in heap work."""
     panels, features, _ = index.panels.shape
     sampled = min(int(k * _row_cost(features, k) / _panel_cost(features)), panels - 1)
-    # Other orders have bounds too loose to guess from.
-    return sampled if p in (1, 2, math.inf) and sampled * WIDTH >= 2 * k else 0
+    return sampled if p in _PLAIN_ORDERS and sampled * WIDTH >= 2 * k else 0
 
 
 def _panel_cost(features: int) -> float:
-    return 2 + features / 2
+    return 2.5 + features / 3
 
 
 def _row_cost(features: int, k: int) -> float:
@@ -126,6 +163,23 @@ def smallest_entries(distances: Array, k: int) -> Neighbors:
     tasks = [slice(*span) for span in spans(shape[0], (1 << 20) // distances.shape[1])]
     parallel_map(lambda rows: _smallest(distances[rows], *(part[rows] for part in found)), tasks)
     return found
+
+
+def mean_targets(targets: Array, numbers: Array, lowest: Array, highest: Array) -> Array:
+    means = np.empty((len(numbers), targets.shape[1]))
+    _average(targets, np.ascontiguousarray(numbers), lowest, highest, means)
+    return means
+
+
+@kernel
+def _average(targets: Array, numbers: Array, lowest: Array, highest: Array, means: Array) -> None:
+    for query in range(len(numbers)):
+        for column in range(len(lowest)):
+            total = 0.0
+            for place in range(numbers.shape[1]):
+                total += targets[np.uint64(numbers[query, place]), column]
+            mean = total / numbers.shape[1]
+            means[query, column] = min(max(mean, lowest[column]), highest[column])
 
 
 @kernel

@@ -5,93 +5,157 @@ other queries. Either way, a row whose coarse total is within the query's limit 
 distance and is offered to a heap of the k best.
 """
 
+import functools
 import math
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from gpureg.ops import pairwise_rules as rules
-from gpureg.ops.cpu import lanes
-from gpureg.ops.cpu.compiler import inline, kernel, use_rules
+from gpureg.ops.cpu import lanes, products
+from gpureg.ops.cpu.compiler import inline, kernel, subroutine, use_rules
 from gpureg.ops.cpu.heaps import offer, sort_heap
 from gpureg.ops.cpu.intrinsics import pointer, prefetch
 from gpureg.ops.cpu.lanes import any_within, filled, find, load, lowest, store, with_lane
 from gpureg.ops.cpu.panels import WIDTH, Index, to_coarse
 from gpureg.ops.cpu.quickselect import quickselect
-from gpureg.ops.portable.nearest import EPS32, NO_ROW, UNDERFLOW
+from gpureg.ops.portable.nearest import EPS32, NO_ROW, UNDERFLOW, Neighbors
 from gpureg.ops.primitives import maximum
 from gpureg.typing import Array
 
 use_rules(rules)
 
 _NO_LIMIT = float(np.finfo(np.float32).max)
+# Higher powers leave float32's range too soon. The largest gap bounds their distances well.
+_HIGHEST_COARSE_ORDER = 12
+_CELLS_PER_NEIGHBOR = 4
+# If a product lets more rows of a panel through, the sharper bound from gaps is worth its time.
+_FEW_ROWS = 2
+# A scan fetches exact rows up to this wide in case they are needed, and others once they are.
+_NARROW_ROW = 64
+
+
+class Method(NamedTuple):
+    """How to search."""
+
+    p: float
+    safe_gap: float
+    norm_share: float
+    walk: bool
+    sampled_panels: int  # how many panels a scan looks at to make its guesses
+    folds: bool = False  # whether a scan adds to the heaps it is given, and leaves them unsorted
+    caution: float = 1.002  # a scan multiplies its guesses by this
 
 
 class Batch(NamedTuple):
     """One task's queries and their progress."""
 
+    method: Method
     queries: Array  # (m, features) float64
+    distances: Array  # (m, k) heaps
+    numbers: Array
     coarse: Array  # (m, features) float32
     slack: Array  # (m,) how much rounding the coordinates can lengthen a distance
     norms: Array  # (m,) float32: `norm_share` of the squared length
     limits: Array  # (m,) float32: the largest coarse total that a neighbour can have
     guesses: Array  # (m,) float32: the limits before any row is measured
+    pairs: Array  # (m, features / 2) int32, in a scan at p = 2: the queries as integers
+    units: Array  # (m,) float32: their units
+    panel_pairs: Array  # (features / 2 × WIDTH,) int32: the panel being scanned, likewise
     minima: Array  # (m, cells) float32, in a scan: the lowest total that fell in each cell
     cell_order: Array  # (cells,) scratch
-    distances: Array  # (m, k) heaps
-    numbers: Array
     path: Array  # (levels,) in a walk, the panel of boxes being visited at each level
-    pending: Array  # (levels, WIDTH) their totals, with infinity for boxes that are done
+    pending: Array  # (levels × WIDTH,) their totals, or infinity once done. A scan keeps 4 here.
     work: Array  # (2,) the panels opened and the exact distances measured so far
-    sampled_panels: int  # how many panels a scan looks at to make its guesses
-    p: float
-    coarse_p: float
-    safe_gap: float
-    norm_share: float
 
 
-@kernel
-def search_batch(index: Index, batch: Batch, walk: bool) -> None:
-    """Fill the batch's heaps and sort them."""
+# These two allocate, since doing that from Python would take longer than searching for one query.
+@functools.partial(kernel, _nrt=True)
+def search_batch(index: Index, queries: Array, method: Method, found: Neighbors) -> tuple[int, int]:
+    """Fill in `found`, and return the panels opened and the exact distances measured."""
+    (count, features), levels = queries.shape, len(index.level_starts) - 1
+    cells = -(-_CELLS_PER_NEIGHBOR * found.numbers.shape[1] // WIDTH) * WIDTH
+    cells, halves = cells if method.sampled_panels else 0, (features + 1) // 2
+    batch = Batch(
+        method=method,
+        queries=queries,
+        distances=found.distances,
+        numbers=found.numbers,
+        coarse=np.empty((count, features), np.float32),
+        slack=np.empty(count),
+        norms=np.empty(count, np.float32),
+        limits=np.empty(count, np.float32),
+        guesses=np.empty(count, np.float32),
+        pairs=np.empty((count, halves), np.int32),
+        units=np.empty(count, np.float32),
+        panel_pairs=_aligned(np.empty((halves + 1) * WIDTH, np.int32)),
+        minima=np.empty((count, cells), np.float32),
+        cell_order=np.empty(cells, np.int64),
+        path=np.empty(levels, np.int64),
+        pending=_aligned(np.empty((levels + 4) * WIDTH, np.float32)),
+        work=np.empty(2, np.int64),
+    )
+    return _search(index, batch)
+
+
+@functools.partial(subroutine, _nrt=True)
+def _aligned(roomy: Array) -> Array:
+    """Drop the start of an array of 4-byte items, up to the first cache line."""
+    return roomy[-np.int64(roomy.ctypes.data) % 64 // 4 :]
+
+
+@subroutine
+def _search(index: Index, batch: Batch) -> tuple[int, int]:
+    p, walk = batch.method.p, batch.method.walk
+    batch.work[0] = batch.work[1] = 0
     # A constant order gives the common cases loops of their own, which LLVM does not do unasked.
-    if batch.coarse_p == 2:
+    if p == 2:
         _visit(index, batch, walk, 2.0)
-    elif batch.coarse_p == 1:
+    elif p == 1:
         _visit(index, batch, walk, 1.0)
     else:
-        _visit(index, batch, walk, batch.coarse_p)
-    for query in range(len(batch.queries)):
+        _visit(index, batch, walk, p if p <= _HIGHEST_COARSE_ORDER else np.inf)
+    for query in range(0 if batch.method.folds else len(batch.queries)):
         sort_heap(batch.distances[query], batch.numbers[query])
+    return batch.work[0], batch.work[1]
 
 
 @inline
 def _visit(index: Index, batch: Batch, walk: bool, p: float) -> None:
     if not walk:
         for query in range(len(batch.queries)):
-            _begin(index, batch, query)
-        if batch.sampled_panels:
+            norm = _begin(index, batch, query, batch.method.folds)
+            batch.limits[query] = _limit(index, batch, query, p)
+            if p == 2:
+                batch.units[query] = products.round_row(
+                    batch.coarse[query], norm, batch.pairs[query]
+                )
+        if batch.method.sampled_panels and len(batch.queries) >= 4:
             _guess_limits(index, batch, p)
         _scan(index, batch, p)
     for query in range(len(batch.queries)):
         # A guess is not trusted: it must have been no tighter than the limit now proven.
         if walk or _limit(index, batch, query, p) > batch.guesses[query]:
-            _begin(index, batch, query)
+            _begin(index, batch, query, False)
             _walk(index, batch, query, p)
 
 
 @inline
-def _begin(index: Index, batch: Batch, query: int) -> None:
+def _begin(index: Index, batch: Batch, query: int, keeps_heap: bool) -> float:
+    """Set the query's coarse coordinates, and return their squared length."""
     length = norm = 0.0
     for feature in range(batch.queries.shape[1]):
-        batch.coarse[query, feature] = to_coarse(index, batch.queries[query, feature], feature)
+        value = batch.queries[query, feature]
+        batch.coarse[query, feature] = to_coarse(value, index.centre[feature], index.scale)
         length += abs(batch.coarse[query, feature])
         norm += np.float64(batch.coarse[query, feature]) ** 2
-    batch.norms[query] = norm * batch.norm_share
+    batch.norms[query] = norm * batch.method.norm_share
     batch.slack[query] = 2 * EPS32 * length + UNDERFLOW
     batch.limits[query] = batch.guesses[query] = _NO_LIMIT
-    for place in range(batch.distances.shape[1]):
+    for place in range(0 if keeps_heap else batch.distances.shape[1]):
         batch.distances[query, place] = np.inf
         batch.numbers[query, place] = NO_ROW
+    return norm
 
 
 @inline
@@ -161,12 +225,11 @@ def exact_distance(query: Array, point: Array, p: float, safe_gap: float) -> Arr
 
 
 @inline
-def _open_panel(index: Index, batch: Batch, query: int, panel: int, p: float) -> None:
-    """Offer the query every row of a panel that is within its limit, nearest first."""
-    totals = _row_totals(index.panels, panel, batch.coarse[query], p)
+def _open_panel(index: Index, batch: Batch, query: int, panel: int, totals: Any, p: float) -> None:
+    """Offer the query every row of a panel whose total is within its limit, nearest first."""
     distances, numbers = batch.distances[query], batch.numbers[query]
     batch.work[0] += 1
-    exact_p = batch.p if p == np.inf else p
+    exact_p = batch.method.p if p == np.inf else p
     while any_within(totals, batch.limits[query]):
         lane = find(totals, lowest(totals))
         totals = with_lane(totals, lane, np.inf)
@@ -174,7 +237,11 @@ def _open_panel(index: Index, batch: Batch, query: int, panel: int, p: float) ->
         if row < len(index.numbers):
             batch.work[1] += 1
             number, point = index.numbers[row], index.points[row]
-            distance = exact_distance(batch.queries[query], point, exact_p, batch.safe_gap)
+            if len(point) > _NARROW_ROW:
+                for feature in range(0, len(point), 8):
+                    prefetch(pointer(point), feature)
+                    prefetch(pointer(batch.queries[query]), feature)
+            distance = exact_distance(batch.queries[query], point, exact_p, batch.method.safe_gap)
             lowest_copy = index.lowest_copies[panel]
             if lowest_copy >= 0 and not rules.is_nearer(
                 distance, lowest_copy, distances[0], numbers[0]
@@ -192,7 +259,8 @@ def _walk(index: Index, batch: Batch, query: int, p: float) -> None:
     while True:
         if level == 0:
             if child < len(index.panels):
-                _open_panel(index, batch, query, child, p)
+                totals = _row_totals(index.panels, child, batch.coarse[query], p)
+                _open_panel(index, batch, query, child, totals, p)
         elif child < index.level_starts[level] - index.level_starts[level - 1]:
             level -= 1
             path[level], panel = child, index.level_starts[level] + child
@@ -214,18 +282,28 @@ def _scan(index: Index, batch: Batch, p: float) -> None:
     stride = _scattering_stride(panels)
     for step in range(panels):
         panel, following = step * stride % panels, (step + 1) * stride % panels
-        norms = _half_norms(index.panels, panel) * batch.norm_share
+        sizes = _prepare(index, batch, panel, p)
         for first in range(0, count, 4):
-            _fetch_ahead(index, panel, following, first // 4 % WIDTH)
-            near = 15
-            if first + 4 <= count:
-                a, b, c, d = _four_totals(index.panels, panel, norms, batch.coarse[first:], p)
+            if first < 4 * WIDTH:
+                _fetch_ahead(index, panel, following, first // 4)
+            near, is_whole = 15, first + 4 <= count
+            if is_whole:
+                a, b, c, d = four = _four_totals(index, batch, panel, sizes, first, p)
                 near = _is_near(a, batch, first, p) + 2 * _is_near(b, batch, first + 1, p)
                 near += 4 * _is_near(c, batch, first + 2, p) + 8 * _is_near(d, batch, first + 3, p)
-            if near:
-                for query in range(first, min(first + 4, count)):
-                    if near >> (query - first) & 1:
-                        _open_panel(index, batch, query, panel, p)
+                if not near:
+                    continue
+                for at, totals in enumerate(four):
+                    store(batch.pending, at * WIDTH, totals)
+            for query in range(first, min(first + 4, count)):
+                if near >> (query - first) & 1:
+                    totals, is_sharp = load(batch.pending, (query - first) * WIDTH), is_whole
+                    if p == 2 and is_whole:
+                        totals = totals + batch.norms[query]
+                        is_sharp = lanes.count_within(totals, batch.limits[query]) <= _FEW_ROWS
+                    if not is_sharp:
+                        totals = _row_totals(index.panels, panel, batch.coarse[query], p)
+                    _open_panel(index, batch, query, panel, totals, p)
 
 
 @inline
@@ -238,12 +316,14 @@ def _guess_limits(index: Index, batch: Batch, p: float) -> None:
     count, cells, k = len(batch.queries) // 4 * 4, batch.minima.shape[1], batch.numbers.shape[1]
     panels = len(index.panels) - 1  # The last one repeats a row.
     stride = _scattering_stride(panels)
-    for step in range(batch.sampled_panels):
+    for at in range(0, count * cells, WIDTH):
+        store(batch.minima, at, filled(batch.minima, np.inf))
+    for step in range(batch.method.sampled_panels):
         panel = step * stride % panels
-        norms = _half_norms(index.panels, panel) * batch.norm_share
+        sizes = _prepare(index, batch, panel, p)
         for first in range(0, count, 4):
             at = first * cells + step * WIDTH % cells
-            for totals in _four_totals(index.panels, panel, norms, batch.coarse[first:], p):
+            for totals in _four_totals(index, batch, panel, sizes, first, p):
                 kept = load(batch.minima, at)
                 store(batch.minima, at, lanes.where_greater(kept, totals, totals, kept))
                 at += cells
@@ -255,10 +335,11 @@ def _guess_limits(index: Index, batch: Batch, p: float) -> None:
             total = max(total, minima[cell])
         # The padding is what the bounds' margins can come to, so a guess seldom falls short.
         if p == 2:
-            guess = 2 * total + batch.norms[query] * (1 + 8 * (1 - batch.norm_share))
+            rounding = products.allowance(batch.queries.shape[1]) / products.STEPS**2
+            guess = total + batch.norms[query] * (9 - 8 * batch.method.norm_share + 4 * rounding)
         else:
             guess = total + 2 * batch.slack[query]
-        guess = min(guess * 1.002 + 2 * UNDERFLOW, _NO_LIMIT)
+        guess = min(guess * batch.method.caution + 2 * UNDERFLOW, _NO_LIMIT)
         batch.limits[query] = batch.guesses[query] = guess
 
 
@@ -277,43 +358,50 @@ def _fetch_ahead(index: Index, panel: int, following: int, lane: int) -> None:
     features = index.points.shape[1]
     prefetch(pointer(index.numbers), panel * WIDTH + lane)
     for cell in range(lane * features, (lane + 1) * features, 16):
-        prefetch(pointer(index.points), panel * WIDTH * features + cell)
+        if features <= _NARROW_ROW:
+            prefetch(pointer(index.points), panel * WIDTH * features + cell)
         prefetch(pointer(index.panels), following * WIDTH * features + cell)
 
 
 @inline
-def _half_norms(panels: Array, panel: int) -> Any:
-    norms = filled(panels, 0)
-    for feature in range(panels.shape[1]):
-        values = load(panels, (panel * panels.shape[1] + feature) * WIDTH)
-        norms = norms + values * values
-    return norms * 0.5
+def _prepare(index: Index, batch: Batch, panel: int, p: float) -> Any:
+    """Round a panel for `_four_totals`, and return its rows' shrunk norms and doubled units."""
+    norms = units = filled(index.panels, 0)
+    if p == 2 and len(batch.queries) >= 4:
+        norms, units = products.round_panel(index.panels, panel, batch.panel_pairs)
+    return norms * batch.method.norm_share, units * 2.0
 
 
 @inline
-def _four_totals(panels: Array, panel: int, norms: Any, coarse: Array, p: float) -> Any:
-    """Return the totals between a panel and the first four queries in `coarse`.
+def _four_totals(index: Index, batch: Batch, panel: int, sizes: Any, first: int, p: float) -> Any:
+    """Return the totals between a panel and four queries.
 
-    For p = 2 this is a tile of the matrix product, which takes half the steps that gaps take:
-    |x|²/2 - q·x is held against (limit - |q|²)/2, with both norms shrunk to `norm_share`.
+    For p = 2 this is a tile of the matrix product, which is far quicker than gaps: |x|² - 2 q·x is
+    held against limit - |q|², with both norms shrunk to `norm_share`, and q·x bounded from above.
     """
-    features, a, b, c, d = panels.shape[1], coarse[0], coarse[1], coarse[2], coarse[3]
-    to_a = to_b = to_c = to_d = norms if p == 2 else filled(panels, 0)
+    features = index.panels.shape[1]
+    if p == 2:
+        (norms, units), start = sizes, products.allowance(features)
+        dots = products.four_products(batch.panel_pairs, batch.pairs[first:], start)
+        return (
+            norms - dots[0] * units * batch.units[first],
+            norms - dots[1] * units * batch.units[first + 1],
+            norms - dots[2] * units * batch.units[first + 2],
+            norms - dots[3] * units * batch.units[first + 3],
+        )
+    coarse = batch.coarse[first:]
+    a, b, c, d = coarse[0], coarse[1], coarse[2], coarse[3]
+    to_a = to_b = to_c = to_d = filled(index.panels, 0)
     for feature in range(features):
-        values = load(panels, (panel * features + feature) * WIDTH)
-        to_a = _scan_feature(to_a, values, a[feature], p)
-        to_b = _scan_feature(to_b, values, b[feature], p)
-        to_c = _scan_feature(to_c, values, c[feature], p)
-        to_d = _scan_feature(to_d, values, d[feature], p)
+        values = load(index.panels, (panel * features + feature) * WIDTH)
+        to_a = _add_gaps(to_a, values - a[feature], p)
+        to_b = _add_gaps(to_b, values - b[feature], p)
+        to_c = _add_gaps(to_c, values - c[feature], p)
+        to_d = _add_gaps(to_d, values - d[feature], p)
     return to_a, to_b, to_c, to_d
-
-
-@inline
-def _scan_feature(totals: Any, values: Any, value: float, p: float) -> Any:
-    return totals - values * value if p == 2 else _add_gaps(totals, values - value, p)
 
 
 @inline
 def _is_near(totals: Any, batch: Batch, query: int, p: float) -> Any:
     limit = batch.limits[query]
-    return any_within(totals, (limit - batch.norms[query]) * np.float32(0.5) if p == 2 else limit)
+    return any_within(totals, limit - batch.norms[query] if p == 2 else limit)

@@ -14,7 +14,9 @@ import numpy as np
 
 from gpureg.ops.cpu import lanes
 from gpureg.ops.cpu.compiler import inline, kernel
+from gpureg.ops.cpu.intrinsics import advance, pointer
 from gpureg.ops.cpu.lanes import load, lowest
+from gpureg.ops.cpu.transpose import transpose
 from gpureg.ops.portable.nearest import (
     COARSE_LIMIT,
     Rows,
@@ -23,6 +25,8 @@ from gpureg.ops.threads import even_ranges, parallel_map, thread_count
 from gpureg.typing import Array
 
 WIDTH = lanes.BYTES // 4
+# Features are turned into columns this many at a time.
+_STRIP = 32
 
 
 class Index(NamedTuple):
@@ -52,7 +56,8 @@ def build_index(rows: Rows) -> Index:
     boxes[:, 0], boxes[:, 1] = 2 * COARSE_LIMIT, -2 * COARSE_LIMIT
     index = Index(*rows, panels, np.empty(counts[0], np.int64), boxes, starts)
     parts = even_ranges(counts[0], thread_count(points.size))
-    parallel_map(lambda part: _fill_panels(index, *part), parts)
+    strip = (_STRIP, WIDTH), points.dtype
+    parallel_map(lambda part: _fill_panels(index, *part, np.empty(*strip)), parts)
     for level in range(1, len(starts) - 1):
         below, children = boxes[starts[level - 1] : starts[level]], np.arange(counts[level])
         parents, lane = starts[level] + children // WIDTH, children % WIDTH
@@ -62,28 +67,33 @@ def build_index(rows: Rows) -> Index:
 
 
 @inline
-def to_coarse(index: Index, value: float, feature: int) -> Array:
+def to_coarse(value: float, centre: float, scale: float) -> Array:
     """Return the coarse coordinate of one value."""
-    shifted = (value - index.centre[feature]) * index.scale
+    shifted = (value - centre) * scale
     return np.float32(max(min(shifted, COARSE_LIMIT), -COARSE_LIMIT))
 
 
 @kernel
-def _fill_panels(index: Index, start: int, stop: int) -> None:
+def _fill_panels(index: Index, start: int, stop: int, strip: Array) -> None:
     count, features = index.points.shape
     for panel in range(start, stop):
-        for lane in range(WIDTH):
-            # Spare lanes repeat the last row, which leaves the box as it is.
-            point = index.points[min(panel * WIDTH + lane, count - 1)]
-            for feature in range(features):
-                index.panels[panel, feature, lane] = to_coarse(index, point[feature], feature)
+        size = min(WIDTH, count - panel * WIDTH)
         for feature in range(features):
+            if feature % _STRIP == 0:
+                corner = advance(pointer(index.points), panel * WIDTH * features + feature)
+                columns = min(_STRIP, features - feature)
+                transpose(corner, features, size, columns, pointer(strip), WIDTH)
+            column, coarse = pointer(strip[feature % _STRIP]), pointer(index.panels[panel, feature])
+            # Spare lanes repeat the last row, which leaves the box as it is.
+            for lane in range(size, WIDTH):
+                column[lane] = column[size - 1]
+            centre = index.centre[feature]
+            for lane in range(WIDTH):
+                coarse[lane] = to_coarse(column[lane], centre, index.scale)
             values = load(index.panels, (panel * features + feature) * WIDTH)
             index.boxes[panel // WIDTH, 0, feature, panel % WIDTH] = lowest(values)
             index.boxes[panel // WIDTH, 1, feature, panel % WIDTH] = lanes.highest(values)
-        index.lowest_copies[panel] = _lowest_copy(
-            index, panel * WIDTH, min((panel + 1) * WIDTH, count)
-        )
+        index.lowest_copies[panel] = _lowest_copy(index, panel * WIDTH, panel * WIDTH + size)
 
 
 @inline

@@ -21,6 +21,7 @@ from gpureg.ops.cpu.labels import (
     zero_labels,
 )
 from gpureg.ops.cpu.lanes import aligned_empty
+from gpureg.ops.cpu.transpose import transpose
 from gpureg.ops.structures import SET_BYTES, Trees
 from gpureg.typing import Array
 
@@ -113,10 +114,9 @@ def load_tile(block: Array, has_sets: Array, tile: Tile) -> bool:
     data, values, has_gaps = pointer(block), pointer(tile.values), False
     for cell in range(block.size):
         has_gaps |= data[cell] != data[cell]
+    transpose(data, width, size, width, values, ROWS)
     for feature in range(width):
         column, places = advance(values, feature * ROWS), pointer(tile.places[feature])
-        for i in range(size):
-            column[i] = data[i * width + feature]
         if has_sets[feature]:
             for i in range(ROWS):
                 level = rules.level_of(column[i], column[i] != column[i])

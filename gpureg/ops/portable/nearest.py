@@ -62,6 +62,25 @@ def norm_share(features: int) -> float:
 
 
 @dispatched
+def index_pays(like: Array, shape: tuple[int, int], calls: int, queries: int) -> bool:
+    """Tell whether indexing rows of this shape costs less than so much of `search_unindexed`."""
+    return True
+
+
+@dispatched
+def copy_rows(X: Array, numbers: Array | None) -> Array:
+    """Return a copy of some rows, or of all."""
+    xp = namespace(X)
+    return xp.asarray(X, copy=True) if numbers is None else xp.take(X, numbers, axis=0)
+
+
+@dispatched
+def search_unindexed(queries: Array, rows: Rows, k: int, p: float) -> Neighbors:
+    """Do as `nearest_rows` does, for rows that will not be searched often."""
+    return nearest_rows(queries, index_rows(rows.points, rows), k, p, False)
+
+
+@dispatched
 def index_rows(points: Array, rows: Rows) -> Any:
     """Lay the rows out for `nearest_rows` on the device of `points`, which are `rows.points`."""
     return rows
@@ -155,6 +174,14 @@ def unit_rows(X: Array) -> Array:
     lengths = pair_distances(X, origin, None, 2.0)
     directions = to_float(X) / xp.where(lengths > 0, lengths, 1.0)
     return xp.concat([directions, to_float(lengths == 0)], axis=1)
+
+
+@dispatched
+def mean_targets(targets: Array, numbers: Array, lowest: Array, highest: Array) -> Array:
+    """Return the mean of each query's rows of `targets`, kept within each column's limits."""
+    xp = namespace(targets)
+    means = xp.sum(gather(targets, numbers), axis=1) / numbers.shape[1]
+    return xp.minimum(xp.maximum(means, lowest), highest)
 
 
 def join(parts: list[Neighbors]) -> Neighbors:
