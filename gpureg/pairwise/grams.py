@@ -19,6 +19,7 @@ from gpureg.ops.portable.gram import (
     kernel_times,
     matrix_times,
     pack_points,
+    take_block,
 )
 from gpureg.ops.portable.tiles import spans, tile_cells
 from gpureg.ops.primitives import to_float
@@ -161,10 +162,7 @@ class PrecomputedGram(Gram):
         self._matrix = matrix
 
     def whole(self) -> Array:
-        xp, size = namespace(self.points), self.points.shape[0]
-        cells = self.points[:, None] * self._matrix.shape[1] + self.points
-        taken = xp.take(xp.reshape(self._matrix, (-1,)), xp.reshape(cells, (-1,)))
-        return to_float(xp.reshape(taken, (size, size)))
+        return take_block(self._matrix, self.points)
 
     def times(self, rows: Array, weights: Array) -> Array:
         sums = combine_rows(self._matrix, self._take(rows), weights)

@@ -125,6 +125,19 @@ def test_products_with_a_stored_matrix(xp, dtype):
     np.testing.assert_allclose(run(xp, gram.matrix_times, matrix, vector), matrix @ vector)
 
 
+def test_a_row_too_long_to_square_is_far_from_wide_points():
+    points, kernel = awkward("plain", 3, 40), gram.Kernel(rules.RBF, 1.0, 0.0, 1)
+    found = gram.kernel_block(np.full((1, 40), 1e308), gram.pack_points(points), kernel)
+    np.testing.assert_allclose(found, 0, atol=1e-200)
+
+
+@DTYPES
+def test_take_block(xp, dtype):
+    matrix, rows = awkward("plain", 9, 9).astype(dtype), np.array([7, 0, 3])
+    expected = matrix[np.ix_(rows, rows)].astype(float)
+    np.testing.assert_array_equal(run(xp, gram.take_block, matrix, rows), expected, strict=True)
+
+
 def test_unit_rows(xp):
     found = run(xp, nearest.unit_rows, np.array([[3, -4], [0, 0], [0, 1e-200], [3e200, 4e200]]))
     np.testing.assert_allclose(found, [[0.6, -0.8, 0], [0, 0, 1], [0, 1, 0], [0.6, 0.8, 0]])

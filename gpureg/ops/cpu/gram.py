@@ -8,9 +8,12 @@ import numpy as np
 from gpureg.ops import pairwise_rules as rules
 from gpureg.ops.cpu import lanes
 from gpureg.ops.cpu.compiler import inline, kernel, use_rules
+from gpureg.ops.cpu.intrinsics import pointer
 from gpureg.ops.cpu.lanes import filled, lane_count, lane_sum, load, store
+from gpureg.ops.cpu.transpose import transpose
 from gpureg.ops.portable.gram import Kernel
 from gpureg.ops.portable.tiles import spans
+from gpureg.ops.primitives import maximum
 from gpureg.ops.threads import parallel_map, thread_count
 from gpureg.typing import Array
 
@@ -20,41 +23,45 @@ use_rules(rules)
 _CHUNK_BYTES = 1 << 17
 # Below this many bytes a point, computing a kernel value is as quick as fetching it from memory.
 _CACHED_ROW_BYTES = 384
+# From this many features, distances come from a product, which takes half the steps that gaps do.
+_WIDE = 24
 
 
 class _Packed(NamedTuple):
     panels: Array  # (panels, features, lanes): one point a lane, the last repeated to fill up
     size: int
+    norms: Array  # each lane's squared length, for wide points
 
 
 def pack_points(points: Array) -> _Packed:
     width = lanes.BYTES // points.itemsize
     panels = lanes.aligned_empty((-(-len(points) // width), points.shape[1], width), points.dtype)
     _pack(np.ascontiguousarray(points), panels)
-    return _Packed(panels, len(points))
+    norms = np.zeros(len(panels) * width if points.shape[1] >= _WIDE else 0, points.dtype)
+    if len(norms):
+        norms[: len(points)] = _norms(points)
+        norms[len(points) :] = norms[len(points) - 1]
+    return _Packed(panels, len(points), norms)
 
 
 def kernel_block(left: Array, right: _Packed, kernel: Kernel) -> Array:
     block = lanes.aligned_empty((len(left), right.panels[:, 0].size), left.dtype)
-    no_weights, no_sums = np.empty(0, left.dtype), np.empty(0)
-    _over_rows(
-        lambda rows: _evaluate(left[rows], right.panels, kernel, block[rows], no_weights, no_sums),
-        len(left),
-        _steps_per_row(right),
-    )
+    _evaluate_all(left, right, kernel, block, np.empty(0, left.dtype), np.empty(0))
     return block[:, : right.size]
 
 
 def kernel_times(left: Array, right: _Packed, weights: Array, kernel: Kernel) -> Array:
     padded = lanes.aligned_empty((right.panels[:, 0].size,), left.dtype)
     padded[: right.size], padded[right.size :] = weights, 0
-    sums, no_block = np.zeros(len(left)), np.empty((0, 0), left.dtype)
-    _over_rows(
-        lambda rows: _evaluate(left[rows], right.panels, kernel, no_block, padded, sums[rows]),
-        len(left),
-        _steps_per_row(right),
-    )
+    sums = np.zeros(len(left))
+    _evaluate_all(left, right, kernel, np.empty((0, 0), left.dtype), padded, sums)
     return sums
+
+
+def take_block(matrix: Array, rows: Array) -> Array:
+    block = np.empty((len(rows), len(rows)))
+    _over_rows(lambda part: _take(matrix, rows[part], rows, block[part]), len(rows), len(rows))
+    return block
 
 
 def combine_rows(matrix: Array, rows: Array, weights: Array) -> Array:
@@ -77,6 +84,24 @@ def cache_pays(points: Array) -> bool:
     return points.shape[1] * points.itemsize >= _CACHED_ROW_BYTES
 
 
+def _norms(points: Array) -> Array:
+    return np.einsum("ij,ij->i", points, points)
+
+
+def _evaluate_all(
+    left: Array, right: _Packed, kernel: Kernel, block: Array, weights: Array, sums: Array
+) -> None:
+    def work(rows: slice) -> None:
+        norms = right.norms[:0]
+        if kernel.kind == rules.RBF and len(right.norms) and not kernel.cancels:
+            norms = _norms(left[rows])
+            if not norms.max() < np.inf:  # Gaps give such a row its kernel values of 0.
+                norms = norms[:0]
+        _evaluate(left[rows], norms, right, kernel, block[rows], weights, sums[rows])
+
+    _over_rows(work, len(left), _steps_per_row(right))
+
+
 def _steps_per_row(right: _Packed) -> int:
     return len(right.panels) * (right.panels.shape[1] + 12)
 
@@ -90,28 +115,49 @@ def _over_rows(work: Callable[[slice], None], count: int, steps_per_row: float) 
 
 @kernel
 def _pack(points: Array, panels: Array) -> None:
-    width = lane_count(panels)
-    for place in range(len(panels) * width):
-        point = points[min(place, len(points) - 1)]
-        for feature in range(len(point)):
-            panels[place // width, feature, place % width] = point[feature]
+    width, features = lane_count(panels), points.shape[1]
+    for panel in range(len(panels)):
+        size, corner = min(width, len(points) - panel * width), pointer(points[panel * width])
+        transpose(corner, features, size, features, pointer(panels[panel]), width)
+        for lane in range(size, width):
+            for feature in range(features):
+                panels[panel, feature, lane] = points[len(points) - 1, feature]
+
+
+@kernel
+def _take(matrix: Array, rows: Array, columns: Array, block: Array) -> None:
+    for at in range(len(rows)):
+        row, taken = pointer(matrix[rows[at]]), pointer(block[at])
+        for place in range(len(columns)):
+            taken[place] = row[columns[place]]
 
 
 @kernel
 def _evaluate(
-    left: Array, panels: Array, function: Kernel, block: Array, weights: Array, sums: Array
+    left: Array,
+    norms: Array,
+    right: _Packed,
+    function: Kernel,
+    block: Array,
+    weights: Array,
+    sums: Array,
 ) -> None:
-    """Write the kernel values to `block` or, if that is empty, add them, weighted, to `sums`."""
+    """Write the kernel values to `block` or, if that is empty, add them, weighted, to `sums`.
+
+    An RBF kernel's distances come from gaps, unless the `norms` of `left` are given.
+    """
+    panels = right.panels
     width, last = lane_count(panels), len(left) - 1
-    chunk = max(1, _CHUNK_BYTES // (lanes.BYTES * panels.shape[1]))
+    chunk = max(2, _CHUNK_BYTES // (lanes.BYTES * panels.shape[1]))
     for start in range(0, len(panels), chunk):
         for a in range(0, len(left), 4):
             # At the end the last row stands in for the missing ones, so all rows round alike.
             b, c, d = min(a + 1, last), min(a + 2, last), min(a + 3, last)
             sum_a = sum_b = sum_c = sum_d = 0.0
             for panel in range(start, min(start + chunk, len(panels))):
-                rows = left[a], left[b], left[c], left[d]
-                at_a, at_b, at_c, at_d = _four_values(rows, panels, panel, function)
+                at_a, at_b, at_c, at_d = _four_values(
+                    left, norms, (a, b, c, d), right, panel, function
+                )
                 if len(block):
                     store(block[a], panel * width, at_a)
                     store(block[b], panel * width, at_b)
@@ -129,14 +175,23 @@ def _evaluate(
 
 
 @inline
-def _four_values(rows: Any, panels: Array, panel: int, function: Kernel) -> Any:
+def _four_values(
+    left: Array, norms: Array, four: Any, right: _Packed, panel: int, function: Kernel
+) -> Any:
     """Return the kernel values between four rows and one panel."""
-    kind, gamma, coef0, degree, _ = function
+    (kind, gamma, coef0, degree, _), (a, b, c, d) = function, four
+    rows, panels = (left[a], left[b], left[c], left[d]), right.panels
     # A constant argument gives each case a loop of its own, which LLVM does not do unasked.
-    if kind == rules.RBF:
+    if kind == rules.RBF and not len(norms):
         to_a, to_b, to_c, to_d = _four_inner_values(rows, panels, panel, True)
     else:
         to_a, to_b, to_c, to_d = _four_inner_values(rows, panels, panel, False)
+    if len(norms):
+        others = load(right.norms, panel * lane_count(panels))
+        to_a = maximum(others + norms[a] - to_a * 2.0, 0)
+        to_b = maximum(others + norms[b] - to_b * 2.0, 0)
+        to_c = maximum(others + norms[c] - to_c * 2.0, 0)
+        to_d = maximum(others + norms[d] - to_d * 2.0, 0)
     return (
         rules.kernel_value(to_a, kind, gamma, coef0, degree),
         rules.kernel_value(to_b, kind, gamma, coef0, degree),

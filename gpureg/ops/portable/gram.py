@@ -52,6 +52,14 @@ def kernel_times(left: Array, right: Any, weights: Array, kernel: Kernel) -> Arr
 
 
 @dispatched
+def take_block(matrix: Array, rows: Array) -> Array:
+    """Return some rows of a square matrix, and the same columns, in float64."""
+    xp, size = namespace(matrix), rows.shape[0]
+    cells = xp.reshape(rows[:, None] * matrix.shape[1] + rows, (-1,))
+    return to_float(xp.reshape(xp.take(xp.reshape(matrix, (-1,)), cells), (size, size)))
+
+
+@dispatched
 def combine_rows(matrix: Array, rows: Array, weights: Array) -> Array:
     """Return Σ_j weights[j] matrix[rows[j]] in float64."""
     xp = namespace(matrix)
