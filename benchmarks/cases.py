@@ -79,6 +79,8 @@ def _large() -> list[Case]:
         Case("large/boosting", "boosting", Data(10 * M, queries=250 * K), peers=BOOSTERS,
              memory=True),
         Case("large/forest", "forest", Data(M), TWENTY, memory=True),
+        Case("large/extra", "extra", Data(M), TWENTY, memory=True),
+        Case("large/tree", "tree", Data(M), memory=True),
     ]
 
 
@@ -110,7 +112,8 @@ def _features() -> list[Case]:
         *(Case(f"feature/boosting-{name}", "boosting", Data(200 * K, twist=twist), parameters,
                peers=peers) for name, twist, parameters, peers in boosting),
         *(Case(f"feature/forest-{twist}", "forest", Data(50 * K, twist=twist), TWENTY)
-          for twist in ("dataframe", "categories", "missing", "weights", "targets")),
+          for twist in ("dataframe", "float64", "fortran", "categories", "missing", "weights",
+                        "targets")),
         *(Case(f"feature/forest-{name}", "forest", Data(50 * K), TWENTY | {name: value})
           for name, value in forests.items()),
         Case("feature/tree-ccp_alpha", "tree", Data(50 * K), {"ccp_alpha": 0.01}),
@@ -172,7 +175,7 @@ def _knn() -> list[Case]:
         ("k-1", data, {"n_neighbors": 1}, None),
         ("k-200", data, {"n_neighbors": 200}, None),
         *((twist, data._replace(twist=twist), {}, None)
-          for twist in ("targets", "float64", "dataframe", "skewed", "discrete")),
+          for twist in ("targets", "float64", "fortran", "dataframe", "skewed", "discrete")),
         ("3-features-discrete", Data(50 * K, 3, twist="discrete"), {}, trees),
         ("8-features", Data(100 * K, 8), {}, f"{trees} intelex"),
         ("256-features", Data(30 * K, 256), {}, None),
