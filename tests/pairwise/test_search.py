@@ -110,6 +110,13 @@ def test_ties_among_whole_boxes_of_copies_go_to_the_lowest_rows(algorithm):
     assert_same(search(np, X, queries, 70, algorithm=algorithm), expected)
 
 
+@pytest.mark.parametrize("algorithm", ["kd_tree", "brute"])
+def test_queries_that_repeat_among_many_ties(algorithm):
+    X, queries = np.split(awkward("duplicated", 3100, 2), [3000])
+    expected = reference.nearest(reference.distances(queries, X), 2)
+    assert_same(search(np, X, np.asfortranarray(queries), 2, algorithm=algorithm), expected)
+
+
 def test_a_scan_recovers_from_guesses_that_fall_short(monkeypatch):
     from gpureg.ops.cpu import nearest
 

@@ -23,6 +23,8 @@ from gpureg.typing import Array
 
 _MOST_PROBES = 8
 _QUERIES_PER_PROBE = 512
+# Rows measured for each neighbour found.
+_MANY_TIES = 10
 # In nanoseconds. A task must not keep Ctrl-C waiting.
 _LONGEST_TASK = 1e8
 # Raising each gap to a general power takes about this many times as long.
@@ -105,6 +107,13 @@ def nearest_rows(queries: Array, index: Index, k: int, p: float, skip: bool | No
         if probes == count:
             return found
         opened, measured = work[0] / probes, work[1] / probes
+    # Many rows tie where the features are discrete, and then the queries often repeat too.
+    if measured > _MANY_TIES * k:
+        whole = np.ascontiguousarray(queries).view(f"V{features * queries.itemsize}")[:, 0]
+        _, distinct, copies = np.unique(whole, return_index=True, return_inverse=True)
+        if len(distinct) < count:
+            found = nearest_rows(queries[distinct], index, k, p, skip)
+            return Neighbors(found.distances[copies], found.numbers[copies])
     walk_cost, scan_cost = _costs(index, k, opened, measured, sampled_panels)
     walk = walk_cost < scan_cost if skip is None else skip
     cost = (walk_cost if walk else scan_cost) * (1 if p in _PLAIN_ORDERS else _POWER_COST)
