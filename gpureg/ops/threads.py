@@ -8,11 +8,12 @@ import functools
 import os
 import threading
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from concurrent.futures import CancelledError, ThreadPoolExecutor, wait
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from contextvars import ContextVar, copy_context
 from typing import Any, TypeVar
 
+import numpy as np
 from joblib import cpu_count
 
 Task = TypeVar("Task")
@@ -20,6 +21,8 @@ Result = TypeVar("Result")
 
 # Waking a thread takes about as long as this many simple loop steps.
 STEPS_PER_THREAD = 150_000
+MAPS_BEGUN = np.zeros(1, np.int64)
+"""Counts the maps that woke threads, so that helpers that only wait can give up their cores."""
 
 _limit: ContextVar[int | None] = ContextVar("limit", default=None)
 _abandoned: ContextVar[threading.Event | None] = ContextVar("abandoned", default=None)
@@ -32,6 +35,11 @@ def _pool(process_id: int) -> ThreadPoolExecutor:
     """Return this process's pool: a forked child inherits the parent's, but not its threads."""
     # Threads start on demand, so the bound only has to exceed any sensible n_jobs.
     return ThreadPoolExecutor(1024, thread_name_prefix="gpureg")
+
+
+def start(function: Callable[..., Result], *args: Any) -> Future[Result]:
+    """Begin a call on a thread of the pool."""
+    return _pool(os.getpid()).submit(function, *args)
 
 
 @contextmanager
@@ -111,7 +119,8 @@ def parallel_map(function: Callable[[Task], Result], tasks: Sequence[Task]) -> l
             errors.append(error)
             abandoned.set()
 
-    helpers = [_pool(os.getpid()).submit(copy_context().run, work) for _ in range(workers - 1)]
+    MAPS_BEGUN[0] += 1
+    helpers = [start(copy_context().run, work) for _ in range(workers - 1)]
     try:
         copy_context().run(work)
         wait(helpers)

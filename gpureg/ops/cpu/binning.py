@@ -2,11 +2,9 @@
 
 import numpy as np
 
-from gpureg.ops.cpu.compiler import kernel
 from gpureg.ops.cpu.intrinsics import advance, choose, pointer
-from gpureg.ops.cpu.pieces import run_parts, run_shared
+from gpureg.ops.cpu.team import in_parts, part_count, run_parts, run_shared
 from gpureg.ops.structures import Bins, Codes
-from gpureg.ops.threads import thread_count
 from gpureg.typing import Array
 
 _TILE_ROWS = 256
@@ -18,7 +16,7 @@ def feature_columns(X: Array, first: int, last: int) -> Array:
     return columns
 
 
-@kernel
+@in_parts
 def _transpose(X: Array, first: int, columns: Array, part: int, parts: int) -> None:
     stop = len(X) * (part + 1) // parts
     for begin in range(len(X) * part // parts, stop, _TILE_ROWS):
@@ -33,13 +31,13 @@ def code_features(X: Array, bins: Bins, with_columns: bool) -> Codes:
     dtype = np.uint8 if bins.high.shape[1] <= 256 else np.uint16
     by_column = np.empty((X.shape[1] if with_columns else 0, len(X)), dtype)
     codes = Codes(np.empty(X.shape, dtype), by_column)
-    parts = thread_count(4 * X.size)
+    parts = part_count(4 * X.size)
     space = np.empty((parts, _TILE_ROWS)), np.empty((parts, _TILE_ROWS), np.int64)
     run_parts(_code_features, parts, X, bins, codes, *space)
     return codes
 
 
-@kernel
+@in_parts
 def _code_features(
     X: Array, bins: Bins, codes: Codes, all_values: Array, all_found: Array, part: int, parts: int
 ) -> None:

@@ -36,8 +36,8 @@ class CellSpace(NamedTuple):
 
     left: Array  # (C, cells) int64: the words of every cell up to each
     cut: Array  # (cells,) float64: each cell's value or code
-    total: Array  # (C,) int64: the node's words
-    missing: Array  # (C,) int64
+    total: Array  # int64: the node's C words
+    missing: Array  # the same
     scores: Array  # (cells,) float64
     spare: Array  # (C + 1, levels) int64
 
@@ -46,7 +46,8 @@ def cell_space(n_words: int, size: int) -> CellSpace:
     """Allocate room for `size` cells, and for the levels of a categorical feature."""
     size = max(size, 8 * SET_BYTES) + PADDING
     words = np.empty((n_words, size), np.int64)
-    total, missing = np.empty((2, n_words), np.int64)
+    # The spare words keep two threads' scratch off one cache line.
+    total, missing = np.empty((2, n_words + 16), np.int64)
     spare = np.empty((n_words + 1, 8 * SET_BYTES), np.int64)
     return CellSpace(words, np.empty(size), total, missing, np.empty(size), spare)
 

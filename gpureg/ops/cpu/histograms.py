@@ -4,11 +4,11 @@ import numpy as np
 
 from gpureg.ops.cpu.compiler import inline, kernel, subroutine
 from gpureg.ops.cpu.intrinsics import add_pair, advance, pointer, prefetch
-from gpureg.ops.cpu.pieces import piece, run_shared
-from gpureg.ops.cpu.words import AHEAD, Source, load_words, sample_space
+from gpureg.ops.cpu.pieces import piece
+from gpureg.ops.cpu.team import in_parts, own_part, part_count, run_parts, run_shared, scratch_for
+from gpureg.ops.cpu.words import AHEAD, SampleSpace, Source, load_words, sample_space
 from gpureg.ops.portable.histograms import Inherited
 from gpureg.ops.structures import Nodes, Problem, Search
-from gpureg.ops.threads import parallel_map, thread_count
 from gpureg.typing import Array
 
 # A chunk's codes stay in L2 while each block of features, whose histograms fit L1, passes over it.
@@ -38,17 +38,16 @@ def build_histograms(
     histograms = np.empty((size, n_words, width, n_codes), np.int64)
     slots = np.empty(size if inherited is None else size // 2, np.int64)
     total = _choose(nodes.start, nodes.stop, search.which, slots)
-    parts = thread_count((total + len(slots) * n_codes // 4) * n_words * width // 3)
+    parts = part_count((total + len(slots) * n_codes // 4) * n_words * width // 3)
     # A part that starts within a node sums its piece apart.
     pieces = np.empty((parts, n_words, width, n_codes), np.int64)
     joins = np.empty(parts, np.int64)
-
-    def work(part: int) -> None:
-        source = (sample_space(len(problem.targets), min(total, _CHUNK_ROWS)), False)
-        spaces, outputs = (sum_space(n_words, width, n_codes), source), (histograms, pieces, joins)
-        _build(codes, rows, nodes, search, problem, slots, spaces, outputs, (total, part, parts))
-
-    parallel_map(work, range(parts))
+    spaces = (
+        scratch_for(parts, sum_space, n_words, width, n_codes),
+        scratch_for(parts, sample_space, len(problem.targets), _CHUNK_ROWS),
+    )
+    outputs = (histograms, pieces, joins)
+    run_parts(_build, parts, codes, rows, nodes, search, problem, slots, total, spaces, outputs)
     for part in range(1, parts):
         if joins[part] >= 0:
             histograms[joins[part]] += pieces[part]
@@ -75,7 +74,7 @@ def _choose(start: Array, stop: Array, which: Array, slots: Array) -> int:
     return total
 
 
-@kernel
+@in_parts
 def _build(
     codes: Array,
     all_rows: Array,
@@ -83,12 +82,14 @@ def _build(
     search: Search,
     problem: Problem,
     slots: Array,
-    spaces: tuple[SumSpace, Source],
+    total: int,
+    scratch: tuple[SumSpace, SampleSpace],
     outputs: tuple[Array, Array, Array],
-    share: tuple[int, int, int],
+    part: int,
+    parts: int,
 ) -> None:
-    (histograms, pieces, joins), (total, part, parts) = outputs, share
-    before, joins[part] = 0, -1
+    (histograms, pieces, joins), (summing, sample) = outputs, own_part(scratch, part)
+    before, joins[part], spaces = 0, -1, (summing, (sample, np.bool_(False)))
     for slot in slots:
         node = search.which[slot]
         start, size = nodes.start[node], nodes.stop[node] - nodes.start[node]
@@ -217,7 +218,7 @@ def _add_scattered(
             _add(cells, 3 * n_codes + row[d], first, second, span)
 
 
-@kernel
+@in_parts
 def _subtract(
     histograms: Array, built: Array, last_level: Array, parents: Array, part: int, parts: int
 ) -> None:

@@ -7,10 +7,10 @@ import numpy as np
 from gpureg.ops import rules
 from gpureg.ops.cpu.compiler import inline, kernel, use_rules
 from gpureg.ops.cpu.intrinsics import advance, fast_max, fast_min, pointer, prefetch
-from gpureg.ops.cpu.pieces import owner_of, piece, run_parts, run_shared
+from gpureg.ops.cpu.pieces import owner_of, piece
+from gpureg.ops.cpu.team import in_parts, part_count, run_parts, run_shared
 from gpureg.ops.cpu.words import AHEAD
 from gpureg.ops.portable.leaves import Groups
-from gpureg.ops.threads import thread_count
 from gpureg.typing import Array
 
 use_rules(rules)
@@ -36,7 +36,7 @@ def _label(groups: Groups, labels: Array) -> None:
             out[rows[i]] = leaf
 
 
-@kernel
+@in_parts
 def _add_by_label(totals: Array, labels: Array, values: Array, part: int, parts: int) -> None:
     begin, end = piece(0, len(labels), len(labels), part, parts)
     for k in range(len(totals)):
@@ -53,7 +53,7 @@ def residual_squares(y: Array, raw: Array, weights: Array) -> tuple[Array, Array
     return residuals, squares / total
 
 
-@partial(kernel, fastmath={"reassoc"})
+@partial(in_parts, fastmath={"reassoc"})
 def _residual_squares(
     y: Array, raw: Array, weights: Array, residuals: Array, sums: Array, part: int, parts: int
 ) -> None:
@@ -72,13 +72,13 @@ def _residual_squares(
 
 def group_quantiles(values: Array, weights: Array, groups: Groups, quantile: float) -> Array:
     results, size = np.empty(len(groups.start)), len(groups.rows)
-    parts = min(len(results), thread_count(4 * size))
+    parts = min(len(results), part_count(4 * size))
     space = (np.empty(size), np.empty(size, np.int64), np.empty((parts, _BUCKETS), np.int64))
     run_parts(_quantiles, parts, values, weights, groups, quantile, space, results)
     return results
 
 
-@kernel
+@in_parts
 def _quantiles(
     values: Array,
     weights: Array,
@@ -146,7 +146,7 @@ def clipped_means(
     return results[0], results[1]
 
 
-@kernel
+@in_parts
 def _clipped_means(
     values: Array,
     weights: Array,

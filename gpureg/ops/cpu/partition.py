@@ -5,9 +5,9 @@ import numpy as np
 from gpureg.ops import rules
 from gpureg.ops.cpu.compiler import inline, kernel, use_rules
 from gpureg.ops.cpu.intrinsics import DEAL_LANES, advance, deal, pointer, prefetch
-from gpureg.ops.cpu.pieces import count_rows, piece, run_parts
+from gpureg.ops.cpu.pieces import count_rows, piece
+from gpureg.ops.cpu.team import in_parts, part_count, run_parts
 from gpureg.ops.structures import MAX_LEVELS, Nodes, Splits, Traits
-from gpureg.ops.threads import thread_count
 from gpureg.typing import Array
 
 use_rules(rules)
@@ -28,7 +28,7 @@ def partition(
     traits: Traits,
 ) -> tuple[Array, Array]:
     total, largest = count_rows(nodes.start, nodes.stop, parents)
-    parts = thread_count(total)
+    parts = part_count(total)
     middle = np.empty(len(parents), np.int64)
     # (parent, start, middle) of a piece that a part takes from within a node.
     joins = np.empty((parts, 3), np.int64)
@@ -47,7 +47,7 @@ def part_space(largest: int, missing_code: int, *parts: int) -> tuple[Array, Arr
     return right, np.empty((*parts, _CHUNK + missing_code + 65), np.uint8)
 
 
-@kernel
+@in_parts
 def _partition(
     test: tuple[Array, int, Splits, Array],
     all_rows: Array,

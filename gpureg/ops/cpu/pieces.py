@@ -4,13 +4,9 @@ The nodes' rows, laid end to end, are cut into equal parts. A node that a cut pa
 worked on in pieces, which its op then joins.
 """
 
-from collections.abc import Callable
-from typing import Any
-
 import numpy as np
 
 from gpureg.ops.cpu.compiler import inline, kernel
-from gpureg.ops.threads import parallel_map, stop_if_abandoned, thread_count
 from gpureg.typing import Array
 
 _NEIGHBOURS = 1024
@@ -77,17 +73,3 @@ def _schedule(
                 places[size] += 1
             first = last
         edges[part + 1] = first
-
-
-def run_parts(function: Callable[..., Any], parts: int, *args: Any) -> None:
-    """Call `function(*args, part, parts)` for each part, side by side."""
-    if parts == 1:
-        stop_if_abandoned()
-        function(*args, 0, 1)
-    else:
-        parallel_map(lambda part: function(*args, part, parts), range(parts))
-
-
-def run_shared(function: Callable[..., Any], steps: float, *args: Any) -> None:
-    """Run a function in as many parts as its `steps` of work deserve."""
-    run_parts(function, thread_count(steps), *args)

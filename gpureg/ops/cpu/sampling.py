@@ -4,7 +4,7 @@ import numpy as np
 
 from gpureg.ops import rules
 from gpureg.ops.cpu.compiler import inline, kernel, use_rules
-from gpureg.ops.cpu.pieces import run_shared
+from gpureg.ops.cpu.team import in_parts, run_shared
 from gpureg.ops.threads import stop_if_abandoned
 from gpureg.typing import Array
 
@@ -73,7 +73,7 @@ def sample_rows(key: Array, n_rows: int, fraction: float) -> Array:
     return np.flatnonzero(kept).astype(np.int32)
 
 
-@kernel
+@in_parts
 def _mark_rows(key: int, fraction: float, kept: Array, part: int, parts: int) -> None:
     first = len(kept) * part // parts
     mine = kept[first : len(kept) * (part + 1) // parts]

@@ -11,10 +11,11 @@ from gpureg.ops.cpu.intrinsics import advance, pointer
 from gpureg.ops.cpu.pieces import count_rows, schedule
 from gpureg.ops.cpu.random_cuts import CutSpace, cut_cells, cut_space, draw_cuts
 from gpureg.ops.cpu.sorting import PADDING, SortSpace, sort, sort_space
+from gpureg.ops.cpu.team import in_parts, own_part, part_count, run_parts, scratch_for
 from gpureg.ops.cpu.words import Source, load_words, sample_space, sum_up_to
 from gpureg.ops.portable.candidates import keep_better, no_splits
 from gpureg.ops.structures import MAX_LEVELS, Bins, Nodes, Problem, Search, Splits
-from gpureg.ops.threads import even_ranges, kept_scratch, parallel_map, thread_count
+from gpureg.ops.threads import even_ranges, parallel_map, thread_count
 from gpureg.typing import Array
 
 use_rules(rules)
@@ -30,15 +31,9 @@ _VISITS_PER_TASK = 2**23
 def search_histograms(
     histograms: Array, bins: Bins, nodes: Nodes, search: Search, problem: Problem, splits: Splits
 ) -> Splits:
-    def work(first: int, last: int) -> None:
-        sizes = histograms.shape[1], histograms.shape[3]
-        space = kept_scratch("bins", sizes, lambda: bin_space(*sizes))
-        _search_histograms(histograms, bins, nodes, search, problem, splits, *space, first, last)
-
-    if (parts := thread_count(histograms.size)) == 1:
-        work(0, len(histograms))
-    else:
-        parallel_map(lambda span: work(*span), even_ranges(len(histograms), parts))
+    parts = part_count(histograms.size)
+    scratch = scratch_for(parts, bin_space, histograms.shape[1], histograms.shape[3])
+    run_parts(_search_histograms, parts, histograms, bins, nodes, search, problem, splits, scratch)
     return splits
 
 
@@ -46,7 +41,7 @@ def bin_space(n_words: int, n_codes: int) -> tuple[CellSpace, SortSpace]:
     return cell_space(n_words, n_codes), sort_space(_LEVEL_ROOM)
 
 
-@kernel
+@in_parts
 def _search_histograms(
     histograms: Array,
     bins: Bins,
@@ -54,14 +49,13 @@ def _search_histograms(
     search: Search,
     problem: Problem,
     splits: Splits,
-    cells: CellSpace,
-    sorting: SortSpace,
-    first: int,
-    last: int,
+    scratch: tuple[CellSpace, SortSpace],
+    part: int,
+    parts: int,
 ) -> None:
-    for slot in range(first, last):
-        features = search.features[slot % len(search.features)]
-        subject, space = (search.which[slot], features), (cells, sorting)
+    space = own_part(scratch, part)
+    for slot in range(len(histograms) * part // parts, len(histograms) * (part + 1) // parts):
+        subject = (search.which[slot], search.features[slot % len(search.features)])
         search_node_bins(histograms[slot], bins, subject, nodes, search, problem, splits, space)
 
 

@@ -66,6 +66,8 @@ use_rules(rules)
 
 # The kernel returns this often, which lets Ctrl-C through. No one node may cost more.
 _VISITS_PER_CALL = _MOST_NODE_VISITS = 2**24
+# Threads share a few last levels more cheaply than they start on subtrees.
+_FEWEST_LEVELS = 5
 _HISTOGRAM_BYTES = 2**27
 
 
@@ -87,7 +89,7 @@ def finish_subtrees(
 ) -> Levels | None:
     (X, _, bins, codes), counts = features, (nodes.stop - nodes.start).tolist()
     n_roots, total, largest = len(counts), sum(counts), max(counts)
-    threads, row_bits = thread_count(total * stops.n_drawn // 8), largest.bit_length()
+    threads, row_bits = thread_count(total * stops.n_drawn * 2 // 5), largest.bit_length()
     n_slots = min(stops.levels_left, row_bits) + 4
     sizes = Sizes(
         row_bits,
@@ -101,7 +103,7 @@ def finish_subtrees(
     )
     if (
         largest * stops.n_drawn > _MOST_NODE_VISITS
-        or (threads > 1 and 2 * largest * threads > total)
+        or (threads > 1 and (2 * largest * threads > total or stops.levels_left < _FEWEST_LEVELS))
         or 8 * sizes.cells(problem.packing.n_words) > _HISTOGRAM_BYTES
         or len(rows) >= 2**30
     ):
