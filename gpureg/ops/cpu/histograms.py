@@ -15,6 +15,7 @@ from gpureg.typing import Array
 _CHUNK_ROWS = 4096
 _BLOCK = 16
 _BYTE_CODES = 256
+_FAR_AHEAD = 80  # rows: enough to cover a read from main memory
 # From here, two words a row are worth summing side by side and parting afterwards.
 _PAIRED_ROWS = 512
 
@@ -178,7 +179,7 @@ def _add(cells: Array, cell: int, first: int, second: int, span: int) -> None:
 def _add_adjacent(data: Array, source: _Source, cells: Array, width: int) -> None:
     stride, rows, firsts, seconds, span = source
     for i in range(len(rows)):
-        prefetch(data, rows[min(i + AHEAD, len(rows) - 1)] * stride)
+        prefetch(data, rows[min(i + _FAR_AHEAD, len(rows) - 1)] * stride)
         row, first, second = advance(data, rows[i] * stride), firsts[i], seconds[i]
         # Runs of constant length unroll, with every offset in the instruction.
         place = (row, cells, first, second, span)
