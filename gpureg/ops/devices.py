@@ -24,7 +24,7 @@ def backend_of(array: Array) -> Backend:
 def namespace(array: Array) -> Namespace:
     """Return the array API namespace of `array`."""
     # NumPy 2 conforms by itself, and small fits would feel the cost of wrappers.
-    return np if isinstance(array, np.ndarray) else array_namespace(array)
+    return np if isinstance(array, (np.ndarray, np.generic)) else array_namespace(array)
 
 
 def is_device_array(value: object) -> bool:

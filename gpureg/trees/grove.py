@@ -11,7 +11,8 @@ from gpureg.ops.structures import Trees
 from gpureg.trees.levels import count_trees, join, shifted
 from gpureg.typing import Array
 
-_MARGIN = 1.1
+# Trees differ little in their nodes, and more in their sets of categories.
+_MARGINS = [2.0 if name == "left_levels" else 1.1 for name in Trees._fields[1:]]
 
 
 @dataclass
@@ -61,7 +62,8 @@ class Grove:
             if n_left == n_trees:
                 self._plots.append(_Plot(list(batch[1:]), sizes, [batch.offsets]))
                 return []
-            rooms = [_room(values, _MARGIN * n_left / n_trees) for values in batch[1:]]
+            fields = zip(batch[1:], _MARGINS, strict=True)
+            rooms = [_room(values, margin * n_left / n_trees) for values, margin in fields]
             self._plots.append(_Plot(rooms, [0] * len(rooms), [batch.offsets[:1]]))
         plot = self._plots[-1]
         starts = Trees(None, *plot.used)

@@ -75,7 +75,8 @@ def _to_levels(records: Records, tree: Array, out: Level, queue: Array, ends: Ar
             out.weight[node], out.impurity[node] = floats[WEIGHT], floats[IMPURITY]
             for k in range(out.value.shape[1]):
                 out.value[node, k] = floats[VALUE + k]
-            if out.left_levels.shape[1]:
+            # A set's threshold is infinite. No other node's set is ever read.
+            if out.left_levels.shape[1] and floats[THRESHOLD] == np.inf:
                 source, target = (
                     pointer(records.left_levels[record]),
                     pointer(out.left_levels[node]),
