@@ -7,6 +7,7 @@ parts too, and so never waits for a helper that has not come.
 
 import operator
 from collections.abc import Callable
+from concurrent.futures import Future
 from types import FunctionType
 from typing import Any
 
@@ -48,11 +49,15 @@ def run_parts(function: Any, parts: int, *args: Any) -> None:
     threads.stop_if_abandoned()
     board = _NO_BOARD
     if parts > 1:
-        board, helpers = threads.kept_scratch("team", None, lambda: (np.zeros(16, np.int64), []))
+        board, helpers = threads.kept_scratch("team", None, _new_team)
         helpers[:] = [helper for helper in helpers if not helper.done()]
         for _ in range(parts - 1 - len(helpers)):
             helpers.append(threads.start(_help, board, threads.MAPS_BEGUN))
     function(board, parts, args)
+
+
+def _new_team() -> tuple[Array, list[Future[None]]]:
+    return np.zeros(16, np.int64), []
 
 
 def run_shared(function: Any, steps: float, *args: Any) -> None:
