@@ -1,5 +1,7 @@
 """Scores computed where the arrays live; scikit-learn's need a global switch for that."""
 
+from typing import NamedTuple
+
 from gpureg.ops.devices import namespace
 from gpureg.typing import Array
 
@@ -24,14 +26,34 @@ def mean_absolute_error(y: Array, predicted: Array, weights: Array | None = None
 
 def r2_score(y: Array, predicted: Array, weights: Array | None = None) -> float:
     """Return R², averaged over the targets. A constant target scores 1 if matched, else 0."""
-    xp = namespace(y)
+    fit = fit_of(y, predicted, weights)
+    return float("nan") if y.shape[0] < 2 else r2_of(fit.error, fit.variance)
+
+
+class Fit(NamedTuple):
+    """Weighted means over some rows, one for each target."""
+
+    error: Array  # of the squared error
+    mean: Array
+    variance: Array
+
+
+def fit_of(y: Array, predicted: Array, weights: Array | None) -> Fit:
+    """Return what R² needs to know of these rows."""
     y, predicted = _as_columns(y, predicted)
-    if y.shape[0] < 2:
-        return float("nan")
-    error = column_means((y - predicted) ** 2, weights)
-    shifted = y - y[:1, :]  # A constant target then has a variance of exactly zero.
-    variance = column_means((shifted - column_means(shifted, weights)) ** 2, weights)
-    varies = variance > 0
+    return Fit(column_means((y - predicted) ** 2, weights), *mean_and_variance(y, weights))
+
+
+def mean_and_variance(values: Array, weights: Array | None) -> tuple[Array, Array]:
+    """Return those of each column. A constant one has a variance of exactly zero."""
+    shifted = values - values[:1, :]
+    mean = column_means(shifted, weights)
+    return values[0, :] + mean, column_means((shifted - mean) ** 2, weights)
+
+
+def r2_of(error: Array, variance: Array) -> float:
+    """Return R² from each target's mean squared error and variance."""
+    xp, varies = namespace(error), variance > 0
     explained = 1 - error / xp.where(varies, variance, 1.0)
     return float(xp.mean(xp.where(varies, explained, xp.astype(error == 0, xp.float64))))
 

@@ -11,7 +11,7 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from gpureg.inputs.arrays import check_targets, check_weights
-from gpureg.inputs.containers import locate
+from gpureg.inputs.containers import is_dask, locate
 from gpureg.inputs.parameters import job_count
 from gpureg.metrics import r2_score
 from gpureg.ops.devices import (
@@ -27,6 +27,13 @@ from gpureg.ops.threads import thread_limit
 Method = TypeVar("Method", bound=Callable[..., Any])
 
 
+def distributed() -> Any:
+    """Return `gpureg.distributed`, which is imported only for users of Dask."""
+    import gpureg.distributed
+
+    return gpureg.distributed
+
+
 def fitting(fit: Method) -> Method:
     """Run `fit` on X's device and `n_jobs` threads, and undo it if it fails or is interrupted."""
 
@@ -34,7 +41,10 @@ def fitting(fit: Method) -> Method:
     def wrapper(self: "Regressor", *args: Any, **kwargs: Any) -> Any:
         before, like = dict(vars(self)), self._locate(args, kwargs)
         try:
-            with thread_limit(job_count(self.n_jobs)), current_device(like):
+            n_jobs = job_count(self.n_jobs)
+            on_dask = is_dask(_given_rows(args, kwargs))
+            place = distributed().session(n_jobs) if on_dask else current_device(like)
+            with thread_limit(n_jobs), place:
                 return fit(self, *args, **kwargs)
         except BaseException as error:
             self.__dict__ = before
@@ -62,6 +72,10 @@ def predicting(method: Method) -> Method:
     return cast(Method, wrapper)
 
 
+def _given_rows(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    return args[0] if args else kwargs.get("X")
+
+
 def _release_and_explain(error: MemoryError, call: str, like: Any) -> None:
     # A notebook keeps the last traceback, whose frames would keep the failed work's arrays.
     traceback.clear_frames(error.__traceback__)
@@ -80,7 +94,7 @@ class Regressor(RegressorMixin, BaseEstimator):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return R² of the predictions for X, averaged over the targets."""
-        return self._score(self.predict(X), y, sample_weight)
+        return self._score(X, y, sample_weight)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the fitted model to one file, which `gpureg.load` reads in any later release.
@@ -98,7 +112,7 @@ class Regressor(RegressorMixin, BaseEstimator):
 
     def _locate(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """Return what tells where a call works: its X or, if it has none, the model's arrays."""
-        X = args[0] if args else kwargs.get("X")
+        X = _given_rows(args, kwargs)
         if X is not None:
             return locate(X)
         arrays: list[Any] = []
@@ -111,7 +125,10 @@ class Regressor(RegressorMixin, BaseEstimator):
         if not self.__sklearn_is_fitted__():
             check_is_fitted(self)
 
-    def _score(self, predicted: Any, y: Any, sample_weight: Any) -> float:
+    def _score(self, X: Any, y: Any, sample_weight: Any, **per_row: Any) -> float:
+        predicted = self.predict(X, **per_row)
+        if is_dask(predicted):
+            return distributed().score(predicted, X, y, sample_weight)
         with current_device(predicted):
             targets = check_targets(y, predicted, multi_output=True)
             return r2_score(targets, predicted, check_weights(sample_weight, predicted))

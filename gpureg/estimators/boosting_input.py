@@ -2,13 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from numbers import Real
 from typing import Any
 
-from gpureg.estimators.tree_model import Table, optional_integer
+from gpureg.estimators.tree_model import optional_integer
 from gpureg.inputs import parameters
-from gpureg.inputs.arrays import check_per_row
-from gpureg.ops.devices import contiguous, namespace
+from gpureg.inputs.rows import Table
+from gpureg.ops.devices import namespace
 from gpureg.ops.structures import Trees
 from gpureg.trees.boosting import Booster
 from gpureg.trees.history import Track
@@ -16,7 +15,6 @@ from gpureg.trees.levels import count_trees
 from gpureg.trees.losses import Huber, Loss, Pinball, SquaredError, Tweedie, UserLoss
 from gpureg.trees.rounds import Schedule
 from gpureg.trees.weighting import Weighting
-from gpureg.typing import Array
 
 LOG_LINK_LOSSES = ("poisson", "gamma", "tweedie")
 _WIDEST_LOG_OFFSETS = 100
@@ -82,18 +80,6 @@ def check_ranges(loss: Loss, tables: Sequence[Table]) -> None:
             f"offset spans {spread:g}, a factor of e**{spread:g} in the predictions. With a log "
             "link it must be a logarithm: pass log(exposure)."
         )
-
-
-def check_offset(offset: Any, X: Array, n_targets: int) -> Array:
-    """Return the offset beside X, in a shape that broadcasts to (n_targets, n_samples)."""
-    xp = namespace(X)
-    if offset is None or isinstance(offset, Real):
-        value = parameters.real("offset", offset or 0.0, -1e100, 1e100)
-        return xp.full((1, 1), value, dtype=xp.float64, device=X.device)
-    values = check_per_row(offset, X, "offset")
-    if values.shape[1:] not in ((), (1,), (n_targets,)):
-        raise ValueError(f"offset has shape {values.shape}, but there are {n_targets} target(s).")
-    return contiguous(xp.reshape(values, (X.shape[0], -1)).T)
 
 
 def eval_sets(eval_set: Any) -> list[tuple[Any, ...]]:

@@ -8,6 +8,7 @@ from gpureg.estimators.base import fitting, predicting
 from gpureg.estimators.mean_trees import MeanTrees
 from gpureg.estimators.tree_model import check_max_bins
 from gpureg.inputs import parameters
+from gpureg.inputs.containers import is_dask, refuse_dask
 from gpureg.ops.devices import Resident, to_numpy
 from gpureg.trees.bagging import Bag, tree_values
 from gpureg.trees.view import Tree
@@ -84,8 +85,7 @@ class DecisionTreeRegressor(MeanTrees):
         max_bins = check_max_bins(self.max_bins)
         if random_cuts and max_bins is not None:
             raise ValueError("splitter='random' draws thresholds without bins: set max_bins=None.")
-        table = self._read_table(X, y, sample_weight, reset=True)
-        table = table.take(table.weighted_rows())
+        table = self._read_table(X, y, sample_weight, reset=True).weighted()
         bag = Bag(weigh(table.weights, table.X), self._draw_seed(), None)
         tree, _ = self._grow(table, bag, range(1), max_bins, random_cuts=random_cuts)
         self._trees = Resident(tree)
@@ -94,6 +94,8 @@ class DecisionTreeRegressor(MeanTrees):
     @predicting
     def predict(self, X: Any) -> Array:
         """Return the mean target of each row's leaf."""
+        if is_dask(X):
+            return self._by_block(X, type(self).predict, -1)
         return self._as_targets(tree_values(*self._read(X), 0, 1))
 
     def apply(self, X: Any) -> Array:
@@ -102,6 +104,7 @@ class DecisionTreeRegressor(MeanTrees):
 
     def decision_path(self, X: Any) -> csr_matrix:
         """Return a SciPy (n_samples, node_count) matrix that marks the nodes each row visits."""
+        refuse_dask(X, "X")
         leaves = to_numpy(self.apply(X))
         return self.tree_.paths(leaves)
 

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -11,7 +12,6 @@ from sklearn.utils import Tags
 from gpureg.estimators.base import fitting, predicting
 from gpureg.estimators.boosting_input import (
     LOG_LINK_LOSSES,
-    check_offset,
     check_ranges,
     eval_sets,
     make_loss,
@@ -19,9 +19,11 @@ from gpureg.estimators.boosting_input import (
     require_a_split,
     require_enough_weight,
 )
-from gpureg.estimators.tree_model import Table, TreeModel, check_max_bins
+from gpureg.estimators.tree_model import TreeModel, check_max_bins
 from gpureg.inputs import parameters
-from gpureg.ops.devices import Resident, current_device, namespace, place_of
+from gpureg.inputs.containers import is_dask
+from gpureg.inputs.rows import Table, check_offset, is_per_row
+from gpureg.ops.devices import Resident, current_device, is_spread, namespace, place_of
 from gpureg.ops.portable.walk import add_trees
 from gpureg.ops.threads import thread_limit
 from gpureg.progress import bar_of
@@ -190,6 +192,9 @@ class GradientBoostingRegressor(TreeModel):
     @predicting
     def predict(self, X: Any, offset: Any = None) -> Array:
         """Return the predictions, with `offset` added before any link."""
+        if is_dask(X):
+            self._require_offset(offset)
+            return self._by_block(X, type(self).predict, -1, offset=offset)
         X, trees = self._read(X)
         origin = self._origin.beside(X)
         raw = add_trees(X, trees, 0, count_trees(trees), origin.raw(X, self._offset(offset, X)))
@@ -210,7 +215,7 @@ class GradientBoostingRegressor(TreeModel):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> float:
         """Return R² of the predictions for X, averaged over the targets."""
-        return self._score(self.predict(X, offset), y, sample_weight)
+        return self._score(X, y, sample_weight, offset=offset)
 
     @property
     @predicting
@@ -226,19 +231,24 @@ class GradientBoostingRegressor(TreeModel):
         return tags
 
     def _offset(self, offset: Any, X: Array) -> Array:
+        self._require_offset(offset)
+        return check_offset(offset, X, self.n_outputs_)
+
+    def _require_offset(self, offset: Any) -> None:
         if offset is None and self._has_offset:
             raise ValueError(
                 "The model was fitted with an offset, so it needs one here too. Pass offset=0 for "
                 "predictions without it."
             )
-        return check_offset(offset, X, self.n_outputs_)
 
     def _read_rows(
         self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None, *, reset: bool
     ) -> Table:
-        table = self._read_table(X, y, sample_weight, reset=reset)
-        table = table._replace(offset=self._offset(offset, table.X))
-        return table.take(table.weighted_rows())
+        per_row = offset if is_per_row(offset) else None
+        table = self._read_table(X, y, sample_weight, per_row, reset=reset)
+        if per_row is None:
+            table = table._replace(offset=self._offset(offset, table.X))
+        return table.weighted()
 
     def _read_eval_set(self, given: tuple[Any, ...], X: Array) -> Table:
         try:
@@ -250,13 +260,13 @@ class GradientBoostingRegressor(TreeModel):
         return table
 
     def _hold_out(self, table: Table, share: float) -> list[Table]:
-        parts = hold_out(table.X, self._seed, share)
-        if not all(rows.shape[0] for rows in parts):
+        parts = [table.marked(partial(hold_out, self._seed, share, held)) for held in (False, True)]
+        if not all(part.X.shape[0] for part in parts):
             raise ValueError(
                 f"validation_fraction={share} of {table.X.shape[0]} sample(s) leaves none to "
                 "validate on, or none to fit. Change it, or pass eval_set."
             )
-        return [table.take(rows) for rows in parts]
+        return parts
 
     def _samples(self, tables: list[Table], is_new: bool) -> list[Sample]:
         train, weightings = tables[0], [weigh(table.weights, table.X) for table in tables]
@@ -272,6 +282,11 @@ class GradientBoostingRegressor(TreeModel):
     def _booster(self, sample: Sample) -> Booster:
         X, weighting, schema = sample.X, sample.weighting, self._schema()
         max_bins = check_max_bins(self.max_bins)
+        if max_bins is None and is_spread(X):
+            raise ValueError(
+                "max_bins=None searches every distinct value, which needs the rows in one place. "
+                "Boosting on Dask needs bins: set max_bins, to 255 say."
+            )
         subsample = parameters.real("subsample", self.subsample, 0, 1, "(]")
         share = parameters.real("colsample_bytree", self.colsample_bytree, 0, 1, "(]")
         pool_size = max(1, int(share * X.shape[1]))

@@ -1,15 +1,32 @@
 """What the single tree and the forests share: trees whose leaves are means."""
 
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
-from gpureg.estimators.tree_model import Table, TreeModel
+import numpy as np
+
+from gpureg.estimators.base import distributed
+from gpureg.estimators.tree_model import TreeModel
 from gpureg.inputs import parameters
-from gpureg.ops.devices import Resident
-from gpureg.progress import bar_of
-from gpureg.trees.bagging import Bag, Grown, grow_trees
-from gpureg.trees.features import prepare_features
-from gpureg.trees.pooling import apply_pools, find_pools
+from gpureg.inputs.rows import Table
+from gpureg.ops.devices import Resident, is_spread, namespace
+from gpureg.ops.structures import Features, Limits, Trees
+from gpureg.progress import SILENT, Bar, bar_of
+from gpureg.trees.bagging import Bag, grow_trees
+from gpureg.trees.features import Schema, prepare_features
+from gpureg.trees.grower import Growth
+from gpureg.trees.levels import join
+from gpureg.trees.pooling import Pool, apply_pools, find_pools
+from gpureg.trees.quantiles import Residents
+from gpureg.trees.weighting import Weighting, weigh
+from gpureg.typing import Array
+
+
+class Crop(NamedTuple):
+    """New trees, and where the training rows fall in them if that is kept."""
+
+    trees: Trees
+    residents: Residents | None
 
 
 class MeanTrees(TreeModel):
@@ -26,8 +43,8 @@ class MeanTrees(TreeModel):
         max_bins: Any,
         *,
         random_cuts: bool,
-        keep_leaves: bool = False,
-    ) -> Grown:
+        keep_targets: bool = False,
+    ) -> Crop:
         """Grow the trees with these numbers."""
         weighting, schema, (n_rows, n_features) = bag.weighting, self._schema(), table.X.shape
         total = weighting.total if bag.n_draws is None else float(bag.n_draws)
@@ -45,10 +62,58 @@ class MeanTrees(TreeModel):
 
         if numbers.start == 0:
             self._pools = Resident(find_pools(table.X, table.y, weighting, schema.levels))
-        pools = self._pools.beside(table.X)
-        X = apply_pools(table.X, pools)
+        draws = bag.seed, bag.n_draws
+        plan = _Plan(schema, self._pools, max_bins, limits, growth, *draws, keep_targets)
         with bar_of(self, "trees", len(numbers)) as bar:
-            features = prepare_features(X, weighting, schema, pools, max_bins, bins_only=False)
-            return grow_trees(
-                features, table.y, bag, limits, growth, numbers, bar, keep_leaves=keep_leaves
-            )
+            if not is_spread(table.X):
+                return plan.grow(table, numbers, weighting, bar)
+            if distributed().fits_one_worker(table):
+                crops = distributed().grow_by_trees(plan.grow, table, numbers)
+                bar.advance(len(numbers))
+                return _joined(crops)
+            if max_bins is None and not random_cuts:
+                raise ValueError(
+                    f"The {n_rows:,} rows do not fit one Dask worker, where max_bins=None would "
+                    "search every distinct value. Set max_bins, to 255 say."
+                )
+            features = plan.features(table.X, weighting)
+            grow = distributed().grow_by_levels
+            return Crop(join(grow(features, table.y, bag, limits, growth, numbers, bar)), None)
+
+
+class _Plan(NamedTuple):
+    """All that growing trees takes but the rows, so that a worker can do it as well."""
+
+    schema: Schema
+    pools: Resident[tuple[Pool, ...]]
+    max_bins: int | None
+    limits: Limits
+    growth: Growth
+    seed: int
+    n_draws: int | None
+    keep_targets: bool
+
+    def features(self, X: Array, weighting: Weighting) -> Features:
+        pools = self.pools.beside(X)
+        X = apply_pools(X, pools)
+        return prepare_features(X, weighting, self.schema, pools, self.max_bins, bins_only=False)
+
+    def grow(
+        self, table: Table, numbers: range, weighting: Weighting | None = None, bar: Bar = SILENT
+    ) -> Crop:
+        weighting = weighting or weigh(table.weights, table.X)
+        features, bag = self.features(table.X, weighting), Bag(weighting, self.seed, self.n_draws)
+        given = features, table.y, bag, self.limits, self.growth, numbers, bar
+        trees, leaves = grow_trees(*given, keep_leaves=self.keep_targets)
+        if leaves is None:
+            return Crop(trees, None)
+        targets = namespace(table.y).asarray(table.y, copy=True)
+        return Crop(trees, Residents(targets, weighting.integers, leaves))
+
+
+def _joined(crops: list[Crop]) -> Crop:
+    trees = join([crop.trees for crop in crops])
+    found = [crop.residents for crop in crops if crop.residents is not None]
+    if not found:
+        return Crop(trees, None)
+    return Crop(trees, found[0]._replace(leaves=np.concatenate([each.leaves for each in found])))

@@ -1,7 +1,8 @@
 """Regression by the k nearest neighbours."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -9,9 +10,10 @@ from scipy.sparse import csr_matrix
 from sklearn.base import MultiOutputMixin
 from sklearn.utils import Tags
 
-from gpureg.estimators.base import Regressor, fitting, predicting
+from gpureg.estimators.base import Regressor, distributed, fitting, predicting
 from gpureg.inputs import parameters
 from gpureg.inputs.arrays import check_features, check_targets, check_weights
+from gpureg.inputs.containers import is_dask, refuse_dask
 from gpureg.ops.devices import Resident, namespace, to_numpy, to_place_of
 from gpureg.ops.portable.nearest import Neighbors, join
 from gpureg.pairwise.averaging import (
@@ -54,18 +56,30 @@ class _NeighborsModel(MultiOutputMixin, Regressor):
     def _keep_rows(self, X: Any, y: Any, sample_weight: Any) -> None:
         self._weighting()
         is_verbose(self.verbose)
+        index = self._indexer()
+        if is_dask(X):
+            self._spread_rows(index, X, y, sample_weight)
+            return
         X = check_features(self, X, reset=True)
         y = check_targets(y, X, multi_output=True)
         weights = check_weights(sample_weight, X)
-        self._search = self._index(X, weights)
-        self._labels = Resident(label_rows(y, weights))
+        self._search: Any = index(X, weights)
+        self._labels: Any = Resident(label_rows(y, weights))
         self._target_shape = y.shape[1:]
         self.n_samples_fit_ = X.shape[0]
         self._places: float = X.shape[0]
         if weights is not None:
             self._places = float(namespace(X).sum(places_filled(weights)))
 
-    def _index(self, X: Array, weights: Array | None) -> Search:
+    def _spread_rows(self, index: Any, X: Any, y: Any, sample_weight: Any) -> None:
+        if self.effective_metric_ == "precomputed":
+            raise ValueError("metric='precomputed' does not take a Dask collection. Compute it.")
+        self._search = search = distributed().SpreadSearch(self, index, X, y, sample_weight)
+        self._labels = None  # They are with the rows.
+        self._target_shape, self._places = search.target_shape, search.places
+        self.n_samples_fit_ = search.n_rows
+
+    def _indexer(self) -> Callable[[Array, Array | None], Search]:
         skip = _SKIPS_BOXES[parameters.choice("algorithm", self.algorithm, _SKIPS_BOXES)]
         box_rows = parameters.integer("leaf_size", self.leaf_size, 1)
         metrics = ["minkowski", *_ORDERS, "cosine", "precomputed"]
@@ -80,15 +94,15 @@ class _NeighborsModel(MultiOutputMixin, Regressor):
             )
         self.effective_metric_, self.effective_metric_params_ = metric, {}
         if metric == "precomputed":
-            return PrecomputedSearch(X, weights)
+            return PrecomputedSearch
         if metric == "cosine":
-            return CosineSearch(X, weights, skip, box_rows)
+            return partial(CosineSearch, skip=skip, box_rows=box_rows)
         p = _ORDERS.get(metric) or parameters.real("p", extra.get("p", self.p), 1, ends="[]")
         if metric == "minkowski":
             names = {1: "manhattan", 2: "euclidean", math.inf: "chebyshev"}
             self.effective_metric_ = names.get(p, metric)
             self.effective_metric_params_ = {} if p in names else {"p": p}
-        return MinkowskiSearch(X, weights, p, skip, box_rows)
+        return partial(MinkowskiSearch, p=p, skip=skip, box_rows=box_rows)
 
     def _weighting(self) -> Weighting:
         if self.weights is None or callable(self.weights):
@@ -113,6 +127,10 @@ class _NeighborsModel(MultiOutputMixin, Regressor):
         """
         k, weighting = self._require_rows(self._k(), self._places), self._weighting()
         search, width = self._search, math.prod(self._target_shape)
+        if self._labels is None:
+            return search.predict(self, X, k, weighting)
+        if is_dask(X):
+            return distributed().by_block(self, type(self).predict, X, (-1, *self._target_shape))
         if X is None:
             self._require_rows(k, search.eligible, leaving_one_out=True)
             means = average(self._own_neighbors(k), self._labels.arrays, k, weighting)
@@ -136,7 +154,12 @@ class _NeighborsModel(MultiOutputMixin, Regressor):
         """
         k = self._k() if n_neighbors is None else n_neighbors
         k = self._require_rows(k, self._search.eligible, leaving_one_out=X is None)
-        if X is None:
+        if self._labels is None:
+            found = Neighbors(*self._search.kneighbors(self, X, k))
+        elif is_dask(X):
+            method = partial(_NeighborsModel.kneighbors, n_neighbors=k)
+            found = Neighbors(*distributed().pair_by_block(self, method, X, k))
+        elif X is None:
             found = self._own_neighbors(k)
         else:
             X = check_features(self, X, reset=False)
@@ -151,6 +174,7 @@ class _NeighborsModel(MultiOutputMixin, Regressor):
     ) -> csr_matrix:
         """Return the neighbours as a SciPy matrix on the host, holding ones or the distances."""
         parameters.choice("mode", mode, ["connectivity", "distance"])
+        refuse_dask(X, "X")
         distances, numbers = self.kneighbors(X, n_neighbors)
         count, k = numbers.shape
         values = to_numpy(distances).ravel() if mode == "distance" else np.ones(count * k)
@@ -298,6 +322,7 @@ class KNeighborsRegressorCV(_NeighborsModel):
         Weights act as in `KNeighborsRegressor`, and also weight each row's error. A row is left
         out with all of its weight.
         """
+        refuse_dask(X, "X")
         self._keep_rows(X, y, sample_weight)
         candidates = self._candidates()
         with bar_of(self, "queries", self.n_samples_fit_) as bar:

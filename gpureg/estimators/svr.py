@@ -2,6 +2,7 @@
 
 import math
 import warnings
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -9,9 +10,10 @@ from array_api_compat import device
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags
 
-from gpureg.estimators.base import Regressor, fitting, predicting
+from gpureg.estimators.base import Regressor, distributed, fitting, predicting
 from gpureg.inputs import parameters
 from gpureg.inputs.arrays import check_features, check_targets, check_weights
+from gpureg.inputs.containers import is_dask
 from gpureg.ops import pairwise_rules as rules
 from gpureg.ops.devices import namespace
 from gpureg.ops.portable.gram import Kernel
@@ -138,6 +140,19 @@ class SVR(Regressor):
         settings = self._settings()
         C = parameters.real("C", self.C, 0, ends="()")
         epsilon = parameters.real("epsilon", self.epsilon, 0)
+        for name in ("coef_", "gamma_"):
+            self.__dict__.pop(name, None)
+        fit = partial(SVR._fit, C=C, epsilon=epsilon, settings=settings)
+        if is_dask(X):
+            distributed().fit_on_one_worker(fit, self, X, y, sample_weight, settings.cache_bytes)
+        else:
+            fit(self, X, y, sample_weight)
+        self._report(settings)
+        return self
+
+    def _fit(
+        self, X: Any, y: Any, sample_weight: Any, C: float, epsilon: float, settings: Settings
+    ) -> None:
         X = check_features(self, X, reset=True)
         y = check_targets(y, X, multi_output=False)
         weights = check_weights(sample_weight, X)
@@ -148,17 +163,15 @@ class SVR(Regressor):
         else:
             (rows,) = xp.nonzero(weights > 0)
             y, bound = xp.take(y, rows), C * xp.take(weights, rows)
-        for name in ("coef_", "gamma_"):
-            self.__dict__.pop(name, None)
         # Overflow is found from the results, and reported as an error with its cause.
         with np.errstate(over="ignore", invalid="ignore"), bar_of(self, "steps") as bar:
             self._fit_rows(X, rows, Dual(y, xp.zeros_like(y), bound, epsilon), settings, bar)
-        self._report(settings)
-        return self
 
     @predicting
     def predict(self, X: Any) -> Array:
         """Return f(x) for each row, as float64 on the device of X."""
+        if is_dask(X):
+            return distributed().by_block(self, type(self).predict, X, (-1,))
         X = check_features(self, X, reset=False)
         bar = bar_of(self, "queries", X.shape[0])
         with np.errstate(over="ignore", invalid="ignore"), bar:

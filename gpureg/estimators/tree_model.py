@@ -2,14 +2,15 @@
 
 import math
 import warnings
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from sklearn.utils import Tags, check_random_state
 
-from gpureg.estimators.base import Regressor, predicting
+from gpureg.estimators.base import Regressor, distributed, predicting
 from gpureg.inputs import parameters
-from gpureg.inputs.arrays import check_targets, check_weights
+from gpureg.inputs.containers import is_dask
+from gpureg.inputs.rows import Table, read_table
 from gpureg.inputs.tables import check_table
 from gpureg.ops import rules
 from gpureg.ops.devices import Resident, contiguous, current_device, namespace
@@ -28,34 +29,6 @@ from gpureg.typing import Array
 _LARGEST = 1e100
 # Dividing noise by categories can take all of their between-group squares, as with a 0/1 target.
 CATEGORY_PENALTY = 1.0
-
-
-class Table(NamedTuple):
-    """Checked rows."""
-
-    X: Array
-    y: Array  # (K, n)
-    weights: Array | None
-    offset: Array | None = None  # broadcasts to the shape of y
-
-    def take(self, rows: Array | None) -> "Table":
-        """Keep these rows. None keeps all."""
-        if rows is None:
-            return self
-        xp, (X, y, weights, offset) = namespace(rows), self
-        return Table(
-            xp.take(X, rows, axis=0),
-            xp.take(y, rows, axis=1),
-            None if weights is None else xp.take(weights, rows),
-            offset if offset is None or offset.shape[1] == 1 else xp.take(offset, rows, axis=1),
-        )
-
-    def weighted_rows(self) -> Array | None:
-        """Return the rows of positive weight, or None if all are."""
-        xp = namespace(self.X)
-        if self.weights is None or xp.all(self.weights > 0):
-            return None
-        return xp.nonzero(self.weights)[0]
 
 
 class TreeModel(Regressor):
@@ -78,6 +51,9 @@ class TreeModel(Regressor):
     @predicting
     def apply(self, X: Any) -> Array:
         """Return (n_samples, n_trees): the number of each row's leaf in each tree."""
+        if is_dask(X):
+            n_trees = count_trees(self._trees.arrays)
+            return distributed().by_block(self, TreeModel.apply, X, (-1, n_trees), dtype=np.int64)
         X, trees = self._read(X)
         return to_int(find_leaves(X, trees, 0, count_trees(trees)).T)
 
@@ -110,15 +86,17 @@ class TreeModel(Regressor):
         X = check_table(self, X, reset=False)
         return apply_pools(X, self._pools.beside(X)), self._trees.beside(X)
 
-    def _read_table(self, X: Any, y: Any, sample_weight: Any, *, reset: bool) -> Table:
-        X = check_table(self, X, reset=reset)
-        xp = namespace(X)
-        y, weights = check_targets(y, X, multi_output=True), check_weights(sample_weight, X)
+    def _read_table(
+        self, X: Any, y: Any, sample_weight: Any, offset: Any = None, *, reset: bool
+    ) -> Table:
+        """Check the rows. `offset` has an entry for each, or is None."""
+        read = distributed().spread_table if is_dask(X) else read_table
+        table, y_is_flat = read(self, X, y, sample_weight, offset, reset=reset)
+        xp, (X, targets, weights, _) = namespace(table.X), table
         if X.shape[0] >= 2**31:
             raise ValueError(f"X has {X.shape[0]} rows, and a tree takes fewer than 2**31.")
-        targets = contiguous(xp.reshape(y, (X.shape[0], -1)).T)
         if reset:
-            self.n_outputs_, self._y_is_flat = targets.shape[0], y.ndim == 1
+            self.n_outputs_, self._y_is_flat = targets.shape[0], y_is_flat
             self._categorical_choice = np.array(self.categorical_features, object).tolist()
         elif np.array(self.categorical_features, object).tolist() != self._categorical_choice:
             raise ValueError("warm_start cannot change categorical_features.")
@@ -136,7 +114,7 @@ class TreeModel(Regressor):
             raise ValueError(
                 f"The largest sample_weight is {float(xp.max(weights)):g}. Rescale them."
             )
-        return Table(X, targets, weights)
+        return table
 
     def _as_targets(self, values: Array) -> Array:
         """Move the leading axis of targets to the end, or drop it if there is one target."""
@@ -144,6 +122,11 @@ class TreeModel(Regressor):
         if self.n_outputs_ == 1:
             return values[0, ...]
         return contiguous(xp.moveaxis(values, 0, -1))
+
+    def _by_block(self, X: Any, method: Any, *shape: int, **per_row: Any) -> Any:
+        """Call a method lazily. Its result has this shape, with -1 for rows, then any targets."""
+        shape += (self.n_outputs_,) * (self.n_outputs_ > 1)
+        return distributed().by_block(self, method, X, shape, **per_row)
 
     def _trees_to_keep(self, warm_start: Any, n_trees: int) -> int:
         if not (parameters.flag("warm_start", warm_start) and self.__sklearn_is_fitted__()):

@@ -60,6 +60,20 @@ def check_targets(y: Any, X: Array, *, multi_output: bool) -> Array:
 
 def check_weights(sample_weight: Any, X: Array) -> Array | None:
     """Return the weights as float64 beside the checked X, or None if there are none."""
+    weights = check_some_weights(sample_weight, X)
+    if weights is not None:
+        require_some_weight(bool(namespace(weights).any(weights > 0)))
+    return weights
+
+
+def require_some_weight(is_any_positive: bool) -> None:
+    """Refuse weights that leave no row."""
+    if not is_any_positive:
+        raise ValueError("Every sample_weight is zero: at least one must be positive.")
+
+
+def check_some_weights(sample_weight: Any, X: Array) -> Array | None:
+    """Do `check_weights` for some of a table's rows, which may all weigh nothing."""
     if sample_weight is None:
         return None
     if np.isscalar(sample_weight):
@@ -71,8 +85,6 @@ def check_weights(sample_weight: Any, X: Array) -> Array | None:
     if xp.any(weights < 0):
         row = int(xp.argmin(weights))
         raise ValueError(f"sample_weight is negative in row {row}: {float(weights[row])}.")
-    if not xp.any(weights > 0):
-        raise ValueError("Every sample_weight is zero: at least one must be positive.")
     return weights
 
 

@@ -17,6 +17,20 @@ from gpureg.typing import Array
 _CELLS_PER_BLOCK = 1 << 16
 
 
+def is_dask(data: Any) -> bool:
+    """Tell whether `data` is a Dask collection, without importing Dask."""
+    return type(data).__module__.startswith(("dask.", "dask_cudf."))
+
+
+def refuse_dask(data: Any, argument: str) -> None:
+    """Refuse a Dask collection where the rows must be in memory."""
+    if is_dask(data):
+        raise TypeError(
+            f"{argument} is a Dask collection, which this call does not take. The six estimators "
+            f"take one in fit, predict and score, if X is one. Otherwise pass {argument}.compute()."
+        )
+
+
 def locate(data: Any) -> Any:
     """Return what tells where `data` is: an array beside it if it is a table on a device."""
     if type(data) is np.ndarray:
@@ -25,13 +39,14 @@ def locate(data: Any) -> Any:
         return data._contents.like
     if nw.dependencies.is_cudf_dataframe(data) or nw.dependencies.is_cudf_series(data):
         return data.head(1).isna().astype(bool).to_cupy()
-    return data
+    return None if is_dask(data) else data
 
 
 def open_container(data: Any, argument: str) -> Contents:
     """Read an array, a list, or a series or dataframe of any library."""
     if isinstance(data, DeviceTable):
         return data._contents
+    refuse_dask(data, argument)
     if type(data) is np.ndarray or is_device_array(data):
         return _open_array(data, argument)
     if issparse(data):

@@ -26,9 +26,15 @@ def open_features(estimator: Any, X: Any, *, reset: bool) -> Contents:
         raise ValueError(f"X has 0 {unit}(s) (shape={shape}) while a minimum of 1 is required.")
     if reset:
         _record(estimator, names, shape[1])
-    elif names != estimator._column_names or shape[1] != estimator.n_features_in_:
-        _report_difference(estimator, X, names, shape[1])
+    else:
+        require_fitted_columns(estimator, X, names, shape[1])
     return contents
+
+
+def require_fitted_columns(estimator: Any, X: Any, names: list[Any] | None, count: int) -> None:
+    """Hold the number and the names of the columns of X to those of `fit`."""
+    if names != estimator._column_names or count != estimator.n_features_in_:
+        _report_difference(estimator, X, names, count)
 
 
 def _record(estimator: Any, names: list[Any] | None, count: int) -> None:

@@ -1,5 +1,6 @@
 """Turns a table with gaps, categories and dates into the matrix that the tree models split."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -62,6 +63,28 @@ def _record(estimator: Any, contents: Contents) -> None:
             if _column(contents, j).is_all_null():
                 special[j] = "only nulls"
     estimator.is_categorical_ = categorical
+    estimator.categories_ = categories
+    estimator._special_columns = special
+
+
+def record_all(estimator: Any, readers: Sequence[Any]) -> None:
+    """Record the columns of a table whose blocks `readers` have each read with `reset`."""
+    categories: list[Array | None] = []
+    special = {}
+    for j, found in enumerate(zip(*(reader.categories_ for reader in readers), strict=True)):
+        kinds = [reader._special_columns.get(j, "numbers") for reader in readers]
+        # A block that disagrees with the first is reported when it is converted.
+        kind = next((each for each in kinds if each != "only nulls"), "only nulls")
+        known = [levels for levels in found if levels is not None]
+        alike = [
+            levels
+            for levels, own in zip(found, kinds, strict=True)
+            if levels is not None and own == kind
+        ]
+        categories.append(np.unique(np.concatenate(alike or known)) if known else None)
+        if known or kind != "numbers":
+            special[j] = kind
+    estimator.is_categorical_ = np.array([levels is not None for levels in categories])
     estimator.categories_ = categories
     estimator._special_columns = special
 

@@ -11,14 +11,21 @@ from gpureg.typing import Array, Namespace
 
 T = TypeVar("T")
 Derived = TypeVar("Derived")
-Backend = Literal["cpu", "cuda", "portable"]
+Backend = Literal["cpu", "cuda", "spread", "portable"]
 
 
 def backend_of(array: Array) -> Backend:
     """Name the package under `gpureg.ops` whose code suits `array`."""
     if isinstance(array, np.ndarray):
         return "cpu"
+    if is_spread(array):
+        return "spread"
     return "cuda" if is_cupy_array(array) else "portable"
+
+
+def is_spread(value: object) -> bool:
+    """Tell whether `value` stands for rows that are spread over workers."""
+    return hasattr(type(value), "is_spread")
 
 
 def namespace(array: Array) -> Namespace:
@@ -34,7 +41,8 @@ def is_device_array(value: object) -> bool:
 
 def place_of(value: object) -> str:
     """Describe where `value` lives. Two arrays can meet in one call only if this is equal."""
-    if not is_device_array(value):
+    # What meets spread rows is on the host, and is sent to the workers with each step.
+    if not is_device_array(value) or is_spread(value):
         return "the host (NumPy)"
     return f"{type(value).__module__.partition('.')[0]} device {device(value)}"
 
@@ -62,7 +70,7 @@ def current_device(like: object) -> AbstractContextManager[object]:
 
 def contiguous(array: Array) -> Array:
     """Return `array` in row-major order, which fused kernels rely on."""
-    if backend_of(array) == "portable" or array.flags.c_contiguous:
+    if backend_of(array) in ("portable", "spread") or array.flags.c_contiguous:
         return array
     return array.copy(order="C")
 

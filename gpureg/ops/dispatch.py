@@ -17,9 +17,10 @@ Op = TypeVar("Op", bound=Callable[..., Any])
 def dispatched(portable: Op) -> Op:
     """Make an op of a portable function, whose first argument is the array that picks the device.
 
-    The fused twin of `ops.portable.topic.name` is `ops.cpu.topic.name` or `ops.cuda.topic.name`.
-    It is imported on first use, so importing gpureg loads neither Numba nor CuPy. The portable
-    function stays reachable as the op's `__wrapped__`.
+    The fused twin of `ops.portable.topic.name` is `ops.cpu.topic.name` or `ops.cuda.topic.name`,
+    and `ops.spread.topic.name` takes rows that are spread over workers. A twin is imported on first
+    use, so importing gpureg loads neither Numba nor CuPy. The portable function stays reachable as
+    the op's `__wrapped__`.
     """
     topic = portable.__module__.rpartition(".")[2]
 

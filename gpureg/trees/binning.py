@@ -1,17 +1,18 @@
 """Choosing each feature's bins, from all its values and whatever their order."""
 
+from functools import partial
+
 from array_api_compat import device
 
 from gpureg.ops.devices import namespace
-from gpureg.ops.portable.binning import feature_columns
 from gpureg.ops.portable.budget import map_tasks
+from gpureg.ops.portable.outlines import Outline, outline_columns
 from gpureg.ops.portable.scatter import arange, ends_run
 from gpureg.ops.primitives import round_to_int, to_float, to_int
 from gpureg.ops.structures import MAX_LEVELS, Bins
 from gpureg.trees.weighting import Weighting
 from gpureg.typing import Array
 
-_COLUMNS_AT_ONCE = 16
 _SLICES_PER_BIN = 8
 
 
@@ -20,18 +21,17 @@ def find_bins(X: Array, weighting: Weighting, max_bins: int, categorical: list[b
     xp, n_features = namespace(X), X.shape[1]
     shape = (n_features, max(max_bins, MAX_LEVELS) + 1)
     low, high = (xp.full(shape, xp.inf, dtype=xp.float64, device=device(X)) for _ in range(2))
-    counts = []
-    for first in range(0, n_features, _COLUMNS_AT_ONCE):
-        features = range(first, min(first + _COLUMNS_AT_ONCE, n_features))
-        columns = feature_columns(X, features.start, features.stop)
+    counts: list[int] = []
 
-        def bin_ranges(j: int, columns: Array = columns, first: int = first) -> tuple[Array, Array]:
-            if categorical[j]:
-                levels = arange(MAX_LEVELS, X, xp.float64)
-                return levels, levels
-            return _bin_ranges(columns[j - first, :], weighting.integers, max_bins)
+    def bin_ranges(outline: Outline) -> tuple[Array, Array]:
+        if categorical[outline.feature]:
+            levels = arange(MAX_LEVELS, X, xp.float64)
+            return levels, levels
+        return _bin_ranges(outline.values, outline.weights, max_bins)
 
-        for j, (lows, highs) in zip(features, map_tasks(X, bin_ranges, features), strict=True):
+    probes = partial(_probes, _SLICES_PER_BIN * max_bins)
+    for outlines in outline_columns(X, weighting.integers, max_bins + 1, probes):
+        for j, (lows, highs) in enumerate(map_tasks(X, bin_ranges, outlines), len(counts)):
             counts.append(lows.shape[0])
             # Adding zero makes -0.0 and 0.0, which a sort leaves in any order, the same.
             low[j, : counts[-1]], high[j, : counts[-1]] = (
@@ -70,13 +70,10 @@ def _slice_ends(values: Array, running: Array | None, size: int) -> Array:
     Both ends of each value found are cuts, which gives a frequent value a slice of its own.
     """
     xp = namespace(values)
-    steps = (to_float(arange(size, values)) + 0.5) / size
-    if running is None:
-        by_weight = to_int(steps * values.shape[0])
-    else:
-        by_weight = xp.searchsorted(running, to_int(steps * to_float(running[-1])), side="right")
-    low, high = to_float(values[0]), to_float(values[-1])
-    grid = xp.astype(low * (1 - steps) + high * steps, values.dtype)
+    total = values.shape[0] if running is None else to_float(running[-1])
+    by_weight, grid = _probes(size, total, values[0], values[-1])
+    if running is not None:
+        by_weight = xp.searchsorted(running, by_weight, side="right")
     by_range = xp.minimum(xp.searchsorted(values, grid), values.shape[0] - 1)
     found = xp.concat([xp.take(values, xp.concat([by_weight, by_range])), values[-1:]])
     found = xp.sort(found, stable=False)
@@ -84,6 +81,13 @@ def _slice_ends(values: Array, running: Array | None, size: int) -> Array:
     stop = xp.concat([xp.searchsorted(values, found, side=side) for side in ("left", "right")])
     stop = xp.sort(stop, stable=False)
     return stop[ends_run(stop) & (stop > 0)]
+
+
+def _probes(size: int, total: Array, lowest: Array, highest: Array) -> tuple[Array, Array]:
+    """Return evenly spaced ranks, from 0, and evenly spaced values."""
+    steps = (to_float(arange(size, lowest)) + 0.5) / size
+    grid = to_float(lowest) * (1 - steps) + to_float(highest) * steps
+    return to_int(steps * total), namespace(steps).astype(grid, lowest.dtype)
 
 
 def _bin_of_slice(values: Array, stop: Array, reached: Array, max_bins: int) -> Array:

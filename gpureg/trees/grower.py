@@ -12,6 +12,7 @@ from gpureg.ops.portable.candidates import no_splits, unsplit_score
 from gpureg.ops.portable.histograms import Inherited, build_histograms
 from gpureg.ops.portable.nodes import branch, measure
 from gpureg.ops.portable.partition import partition
+from gpureg.ops.portable.rows import terms_of
 from gpureg.ops.portable.sampling import draw_features
 from gpureg.ops.portable.scatter import arange, list_marked, put
 from gpureg.ops.portable.search import (
@@ -54,11 +55,16 @@ def grow(
     Returns the levels, and `rows` reordered so that every node's rows are together.
     """
     levels, rows = _Grower(features, problem, growth, pool, rows).grow(roots)
+    return prune(levels, growth), rows
+
+
+def prune(levels: Sequence[Level], growth: Growth) -> Sequence[Level]:
+    """Cut grown trees back to `max_leaves`, and to the splits worth `leaf_cost`."""
     if growth.max_leaves is not None:
         levels = keep_best_first(levels, growth.max_leaves)
     if growth.leaf_cost > 0:
         levels = keep_worthwhile(levels, growth.leaf_cost)
-    return levels, rows
+    return levels
 
 
 class _Grower:
@@ -67,6 +73,7 @@ class _Grower:
     ) -> None:
         self.features, self.problem, self.growth = features, problem, growth
         self.pool, self.rows, self.xp = pool, rows, namespace(rows)
+        self.terms = terms_of(rows, problem)
         self.draws = growth.n_drawn < pool.shape[0]
         self.attempts = (False, True) if self.draws else (False,)  # values of `any_feature`
         self.histogram_bytes = budget(rows).histogram_bytes
@@ -103,7 +110,8 @@ class _Grower:
                 return levels, self.rows
             if self.quota is not None:
                 self.quota.descend(parents)
-            nodes = branch(parents, self._partition(parents, nodes, splits), nodes, splits, problem)
+            middle = self._partition(parents, nodes, splits)
+            nodes = branch(parents, middle, nodes, splits, self.terms)
             self.inherited = None
             if rescale:
                 nodes = measure(self.rows, nodes, problem)[0]
@@ -248,7 +256,7 @@ class _Grower:
             histograms = build_histograms(
                 codes.by_row, self.rows, nodes, search, problem, n_codes, inherited
             )
-            splits = search_histograms(histograms, bins, nodes, search, problem, splits)
+            splits = search_histograms(histograms, bins, nodes, search, self.terms, splits)
             if whole_level:
                 self.histograms = histograms
         return splits

@@ -7,6 +7,7 @@ from scipy.optimize import brentq
 
 from gpureg.ops.devices import contiguous, namespace
 from gpureg.ops.portable.leaves import Groups, clipped_means, group_quantiles, residual_squares
+from gpureg.ops.portable.rows import all_rows, two_per_target
 from gpureg.ops.portable.scatter import arange
 from gpureg.ops.primitives import to_float
 from gpureg.trees.weighting import Weighting, mean
@@ -197,7 +198,7 @@ class UserLoss(Loss):
 
     def start(self, y: Array, offset: Array, weighting: Weighting) -> Array:
         xp = namespace(y)
-        constants = xp.zeros_like(y[:, :1])
+        constants = xp.zeros((y.shape[0], 1), dtype=xp.float64, device=y.device)
         for k in range(y.shape[0]):
 
             def descent(constant: float, k: int = k) -> float:
@@ -209,6 +210,9 @@ class UserLoss(Loss):
         return constants
 
     def derivatives(self, y: Array, raw: Array, weighting: Weighting | None) -> tuple[Array, Array]:
+        return two_per_target(y, self._call, raw)
+
+    def _call(self, y: Array, raw: Array) -> tuple[Array, Array]:
         xp = namespace(y)
         # Copies, since the function is free to work in place.
         arguments = [xp.asarray(a[0, :] if self.is_flat else a.T, copy=True) for a in (y, raw)]
@@ -259,7 +263,7 @@ def _find_root(descent: Callable[[float], float]) -> float:
 
 def _all_rows(y: Array) -> Groups:
     edges = arange(2, y) * y.shape[1]
-    return Groups(arange(y.shape[1], y, namespace(y).int32), edges[:1], edges[1:])
+    return Groups(all_rows(y, y.shape[1]), edges[:1], edges[1:])
 
 
 def _quantiles(values: Array, weighting: Weighting, groups: Groups, quantile: float) -> Array:

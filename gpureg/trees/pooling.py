@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from gpureg.ops.devices import namespace
+from gpureg.ops.portable.rows import columns_of, recode
 from gpureg.ops.portable.scatter import add_at, arange, ends_run, put
 from gpureg.ops.primitives import round_to_int, to_float, to_int
 from gpureg.ops.structures import MAX_LEVELS
@@ -26,10 +27,10 @@ def find_pools(
 ) -> tuple[Pool, ...]:
     """Recode each feature that has too many `levels`, or some without rows. Numeric ones have 0."""
     xp, pools = namespace(X), []
-    for feature, size in enumerate(levels):
-        if size == 0:
-            continue
-        level = _levels(X[:, feature], size)
+    features = [feature for feature, size in enumerate(levels) if size]
+    for feature, column in zip(features, columns_of(X, features), strict=True):
+        size = levels[feature]
+        level = _levels(column, size)
         weight = add_at(level, _row_weights(weighting, level), size + 1)[:size]
         present = xp.nonzero(weight)[0]
         if present.shape[0] == size <= MAX_LEVELS:
@@ -47,8 +48,10 @@ def find_pools(
 
 def apply_pools(X: Array, pools: tuple[Pool, ...]) -> Array:
     """Return X with the pooled features recoded. X itself is left alone."""
-    if not pools:
-        return X
+    return recode(X, _pooled, pools) if pools else X
+
+
+def _pooled(X: Array, pools: tuple[Pool, ...]) -> Array:
     xp = namespace(X)
     X = xp.asarray(X, copy=True)
     for feature, codes, _ in pools:

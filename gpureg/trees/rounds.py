@@ -4,10 +4,9 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from gpureg.ops.devices import namespace
-from gpureg.ops.portable.sampling import sample_rows
-from gpureg.ops.portable.scatter import arange, put
+from gpureg.ops.portable.partial_sums import marked_rows
+from gpureg.ops.portable.rows import for_every_row
 from gpureg.ops.portable.walk import add_trees
-from gpureg.ops.primitives import to_int
 from gpureg.ops.structures import Trees
 from gpureg.progress import SILENT, Bar
 from gpureg.trees.boosting import Booster
@@ -34,10 +33,7 @@ class Origin(NamedTuple):
 
     def raw(self, X: Array, offset: Array) -> Array:
         """Return the (K, n) raw predictions before any tree."""
-        xp = namespace(X)
-        raw = xp.empty((self.constant.shape[0], X.shape[0]), dtype=xp.float64, device=X.device)
-        raw[...] = self.constant + offset
-        return raw
+        return for_every_row(X, self.constant + offset)
 
     def predictions(self, raw: Array) -> Array:
         """Undo the link, if there is one."""
@@ -53,11 +49,10 @@ class Schedule(NamedTuple):
     callback: Callable[[Round], object] | None
 
 
-def hold_out(X: Array, seed: int, share: float) -> tuple[Array, Array]:
-    """Return the rows to fit, and the others: about this share of all."""
-    xp, n_rows = namespace(X), X.shape[0]
-    held = to_int(sample_rows(tree_keys(seed, -1, 0, X), n_rows, share))
-    return xp.nonzero(put(arange(n_rows, X) + 1, held, xp.zeros_like(held)))[0], held
+def hold_out(seed: int, share: float, is_held: bool, numbers: Array) -> Array:
+    """Mark about this share of the rows with these numbers, or else all the others."""
+    held = marked_rows(numbers, tree_keys(seed, -1, 0, numbers), share)
+    return held if is_held else ~held
 
 
 def stages(X: Array, trees: Trees, raw: Array) -> Iterator[Array]:

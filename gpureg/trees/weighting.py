@@ -8,6 +8,7 @@ from array_api_compat import device
 from gpureg.ops import rules
 from gpureg.ops.devices import namespace, read_only
 from gpureg.ops.portable.nodes import measure, new_nodes
+from gpureg.ops.portable.rows import all_rows
 from gpureg.ops.portable.scatter import arange
 from gpureg.ops.primitives import round_to_int, to_int
 from gpureg.ops.structures import Limits, Nodes, Packing, Problem, Traits
@@ -111,12 +112,12 @@ def tree_keys(seed: int, first: int, last: int, like: Array) -> Array:
 
 def summarise(values: Array, weighting: Weighting) -> Nodes:
     """Measure `values` (K, n) as one node, whose mean depends on no order of summation."""
-    xp, n_rows = namespace(values), values.shape[1]
+    n_rows = values.shape[1]
     edges = arange(2, values) * n_rows
     root = top_nodes(edges[:1], edges[1:], edges[:1], values.shape[0])
     weights = (weighting.fractional, weighting.copies, weighting.tally)
     problem = pose(values, *weights, Limits(), plain_traits(values, 0), newton=False)
-    return measure(arange(n_rows, values, xp.int32), root, problem)[0]
+    return measure(all_rows(values, n_rows), root, problem)[0]
 
 
 def mean(values: Array, weighting: Weighting) -> Array:

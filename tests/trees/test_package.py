@@ -15,7 +15,8 @@ BELOW = {
     "comparison": {"estimators", "inputs", "metrics", "ops", "plot"},
     "saving": {"comparison", "estimators", "trees", "pairwise", "ops"},
     # The one import that points up: the `save` method makes it when it is called.
-    "estimators": {"inputs", "metrics", "trees", "pairwise", "ops", "saving"},
+    "estimators": {"inputs", "metrics", "trees", "pairwise", "ops", "distributed", "saving"},
+    "distributed": {"inputs", "metrics", "trees", "pairwise", "ops"},
     "export": {"estimators", "inputs", "trees", "ops"},
     "inputs": {"ops"},
     "metrics": {"ops"},
@@ -43,8 +44,8 @@ def test_the_public_names():
     assert all(callable(getattr(gpureg, name)) for name in gpureg.__all__)
 
 
-def test_importing_loads_neither_cupy_nor_numba():
-    script = "import sys, gpureg; print(*{'cupy', 'cupyx', 'numba'} & set(sys.modules))"
+def test_importing_loads_no_cupy_dask_or_numba():
+    script = "import sys, gpureg; print(*{'cupy', 'cupyx', 'dask', 'numba'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == ""
 
 

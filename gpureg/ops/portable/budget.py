@@ -22,6 +22,12 @@ def budget(like: Array) -> Budget:
 
 
 @dispatched
+def free_bytes(like: Array) -> float:
+    """Return what the device of `like` has free, if it has a memory of its own."""
+    return float("inf")
+
+
+@dispatched
 def avoids_waits(like: Array) -> bool:
     """Tell whether some idle work costs this device less than making the host wait for a count."""
     return False

@@ -262,14 +262,20 @@ def _minkowski(gaps: Callable[[int], Array], features: int, p: float) -> Array:
 
 
 def merge(best: Neighbors, distances: Array, numbers: Array) -> Neighbors:
-    """Keep the first k in the order of `rules.is_nearer`, by two stable sorts."""
+    """Keep the nearest k of `best` and the others."""
     xp = namespace(distances)
     distances = xp.concat([best.distances, distances], axis=1)
     numbers = xp.concat([best.numbers, numbers], axis=1)
+    order = nearest_first(distances, numbers, best.numbers.shape[1])
+    return Neighbors(*(xp.take_along_axis(part, order, axis=1) for part in (distances, numbers)))
+
+
+def nearest_first(distances: Array, numbers: Array, k: int) -> Array:
+    """Return the places of the first k in the order of `rules.is_nearer`, by two stable sorts."""
+    xp = namespace(distances)
     order = xp.argsort(numbers, axis=1)
     ranks = xp.argsort(xp.take_along_axis(distances, order, axis=1), axis=1, stable=True)
-    order = xp.take_along_axis(order, ranks[:, : best.numbers.shape[1]], axis=1)
-    return Neighbors(*(xp.take_along_axis(part, order, axis=1) for part in (distances, numbers)))
+    return xp.take_along_axis(order, ranks[:, : min(k, ranks.shape[1])], axis=1)
 
 
 def nothing_yet(queries: Array, k: int) -> Neighbors:

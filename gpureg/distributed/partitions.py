@@ -1,0 +1,123 @@
+"""A collection's blocks of rows, and the rows of y or of weights that go with each."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from itertools import accumulate, pairwise
+from typing import Any
+
+import dask.array as da
+import numpy as np
+from dask.delayed import Delayed
+
+from gpureg.distributed.tasks import task
+from gpureg.inputs.containers import is_dask
+from gpureg.inputs.rows import is_per_row
+from gpureg.ops.devices import namespace
+
+Compute = Callable[[Sequence[Delayed]], Sequence[Any]]
+
+
+def blocks_of(data: Any, name: str) -> list[Delayed]:
+    """Return the blocks of whole rows."""
+    if isinstance(data, da.Array) and data.ndim:
+        data = data.rechunk(dict.fromkeys(range(1, data.ndim), -1))
+    elif not hasattr(type(data), "map_partitions") or not hasattr(type(data), "index"):
+        raise TypeError(
+            f"{name} must be a Dask array, dataframe or series with rows, got "
+            f"{type(data).__name__}."
+        )
+    # Optimised apart, an X and a y of one shuffled frame would each get a shuffle of their own,
+    # and with it their own order of rows.
+    blocks = data.to_delayed(optimize_graph=False)
+    return blocks if isinstance(blocks, list) else blocks.ravel().tolist()
+
+
+def known_sizes(data: Any) -> list[int] | None:
+    """Return the rows in each block, if that takes no computing."""
+    is_known = isinstance(data, da.Array) and not math.isnan(data.shape[0])
+    return list(data.chunks[0]) if is_known else None
+
+
+def sizes_of(data: Any, name: str, compute: Compute) -> list[int]:
+    """Return the rows in each block."""
+    return known_sizes(data) or list(compute([task(len, b) for b in blocks_of(data, name)]))
+
+
+def aligned(
+    values: Any, name: str, blocks: list[Delayed], sizes: list[int], compute: Compute
+) -> list[Any]:
+    """Return the entries of `values` that stand at the positions of each block of X."""
+    if not is_per_row(values):
+        return [values] * len(blocks)
+    edges = [0, *accumulate(sizes)]
+    own_sizes = sizes_of(values, name, compute) if is_dask(values) else [len(values)]
+    if sum(own_sizes) != edges[-1]:
+        raise ValueError(
+            f"Found inconsistent numbers of samples: X has {edges[-1]} rows, but {name} has "
+            f"{sum(own_sizes)}."
+        )
+    if not is_dask(values):
+        return [_slice(values, slice(*span)) for span in pairwise(edges)]
+    own, own_edges = blocks_of(values, name), np.array([0, *accumulate(own_sizes)])
+    joined = []
+    for block, start, stop in zip(blocks, edges, edges[1:], strict=False):
+        lows, highs = np.maximum(own_edges[:-1], start), np.minimum(own_edges[1:], stop)
+        met = np.flatnonzero(lows < highs)
+        spans = [slice(int(lows[j] - own_edges[j]), int(highs[j] - own_edges[j])) for j in met]
+        joined.append(task(_join, name, block, [own[j] for j in met], spans) if spans else None)
+    return joined
+
+
+def zipped(values: Any, name: str, blocks: list[Delayed]) -> list[Delayed]:
+    """Pair the blocks of `values` with as many of X, and check them only when computed."""
+    pairs = zip(blocks, blocks_of(values, name), strict=True)
+    return [task(_whole, name, block, own) for block, own in pairs]
+
+
+@contextmanager
+def in_partition(number: int) -> Iterator[None]:
+    """Say where a bad value is, since the checks count rows from the start of its block."""
+    try:
+        yield
+    except (ValueError, TypeError) as error:
+        if type(error) not in (ValueError, TypeError):
+            raise
+        raise type(error)(f"In partition {number}: {error}") from None
+
+
+def _slice(block: Any, span: slice) -> Any:
+    return getattr(block, "iloc", block)[span]
+
+
+def _whole(name: str, X: Any, own: Any) -> Any:
+    if len(X) != len(own):
+        raise ValueError(
+            f"A partition of X has {len(X)} rows, but that of {name} has {len(own)}. Give both "
+            "the same partitions, or known sizes with to_dask_array(lengths=True)."
+        )
+    return _join(name, X, [own], [slice(None)])
+
+
+def _join(name: str, X: Any, blocks: list[Any], spans: list[slice]) -> Any:
+    pieces = list(map(_slice, blocks, spans))
+    if not hasattr(pieces[0], "iloc"):
+        return pieces[0] if len(pieces) == 1 else namespace(pieces[0]).concat(pieces)
+    from dask.dataframe.dispatch import concat  # Arrays need no pandas.
+
+    first = 0
+    for piece in pieces if hasattr(X, "iloc") else ():
+        _require_same_labels(name, X.index[first : first + len(piece)], piece.index)
+        first += len(piece)
+    return pieces[0] if len(pieces) == 1 else concat(pieces)
+
+
+def _require_same_labels(name: str, labels: Any, own: Any) -> None:
+    # Dask numbers each partition of a file from 0, so such labels say nothing.
+    are_counters = all(type(index).__name__ == "RangeIndex" for index in (labels, own))
+    if not (are_counters or labels.equals(own)):
+        raise ValueError(
+            f"Rows are paired by position, but X and {name} have different index labels there, so "
+            f"their rows may be in different orders. Take both from one dataframe or, if the "
+            f"positions are right, pass {name}.to_dask_array()."
+        )
