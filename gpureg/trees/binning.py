@@ -57,7 +57,10 @@ def _bin_ranges(column: Array, weights: Array, max_bins: int) -> tuple[Array, Ar
     if int(xp.count_nonzero(is_last)) <= max_bins:
         distinct = values[is_last]
         return distinct, distinct
-    stop = _slice_ends(values, running, _SLICES_PER_BIN * max_bins)
+    if running is None and present < _SLICES_PER_BIN * max_bins:
+        stop = xp.nonzero(is_last)[0] + 1  # The probes would find every value.
+    else:
+        stop = _slice_ends(values, running, _SLICES_PER_BIN * max_bins)
     if stop.shape[0] > max_bins:
         reached = stop if running is None else xp.take(running, stop - 1)
         stop = stop[ends_run(_bin_of_slice(values, stop, reached, max_bins))]

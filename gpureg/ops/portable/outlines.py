@@ -8,7 +8,7 @@ from gpureg.ops.portable.binning import feature_columns
 from gpureg.ops.portable.tiles import spans
 from gpureg.typing import Array
 
-_COLUMNS_AT_ONCE = 16
+_COLUMNS_AT_ONCE = 8
 
 Probes = Callable[[Array, Array, Array], tuple[Array, Array]]
 """Maps a column's total weight, lowest value and highest value to the ranks, from 0, and the
