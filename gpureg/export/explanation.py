@@ -26,7 +26,7 @@ def explain(model: Any, X: Any, *, max_nodes: int = MAX_NODES) -> Any:
     matrix = to_matrix(model, X)
     names = [column["name"] for column in describe_columns(model)]
     names = [f"feature_{name}" if isinstance(name, int) else name for name in names]
-    trees = to_shap(model, max_nodes=max_nodes)
+    trees = to_shap(model, max_nodes=max_nodes, coded=True)
     explanation = shap.TreeExplainer(trees, feature_names=names)(matrix)
     explanation.display_data = _labelled(model, X)
     return explanation

@@ -8,6 +8,7 @@ import numpy as np
 from gpureg.estimators.base import predicting
 from gpureg.estimators.tree_model import TreeModel
 from gpureg.export.ensemble import level_codes, require_trees
+from gpureg.inputs import parameters
 from gpureg.inputs.tables import check_table
 from gpureg.ops.devices import to_numpy
 from gpureg.trees.pooling import apply_pools
@@ -46,6 +47,28 @@ def describe_columns(model: Any) -> list[dict[str, Any]]:
             columns[j]["categories"] = model.categories_[j][codes >= 0].tolist()
             columns[j]["codes"] = codes[codes >= 0].tolist()
     return columns
+
+
+def require_coded(model: TreeModel, caller: str, coded: Any) -> None:
+    """Refuse a model whose raw rows an export would take for its matrix, and so misread."""
+    if parameters.flag("coded", coded):
+        return
+    names = [column["name"] for column in describe_columns(model) if _passes_for_codes(column)]
+    if names:
+        raise ValueError(
+            f"The categories of columns {names} are numbers, and the export would misread them as "
+            f"its own codes. Call {caller}(model, coded=True), and give the result "
+            "gpureg.export.to_matrix(model, X), never X itself."
+        )
+
+
+def _passes_for_codes(column: dict[str, Any]) -> bool:
+    if column["holds"] not in ("numbers", "text"):
+        return False
+    try:  # NumPy, and so SHAP, also reads text such as "0150" as a number.
+        return [*map(float, column.get("categories", []))] != column.get("codes", [])
+    except ValueError:
+        return False
 
 
 def columns_as_json(model: TreeModel) -> str:

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from gpureg.export.ensemble import Ensemble, Nodes, check_dtype
-from gpureg.export.matrix import columns_as_json
+from gpureg.export.matrix import columns_as_json, require_coded
 from gpureg.typing import Array
 
 _OPSETS = {"": 21, "ai.onnx.ml": 5}
@@ -13,14 +13,18 @@ _BRANCH_LEQ, _BRANCH_MEMBER = np.uint8(0), np.uint8(6)
 _LARGEST_FILE = 2**31 - 1  # Protobuf's limit.
 
 
-def to_onnx(model: Any, *, dtype: Any = np.float64) -> Any:
+def to_onnx(model: Any, *, dtype: Any = np.float64, coded: bool = False) -> Any:
     """Return a tree model as an `onnx.ModelProto`.
 
     Its input "X" is `to_matrix(model, X)`, as `dtype`: float64 or float32. Its output "prediction"
     is float64, in the shape that `predict` gives. A boosted model that was fitted with an offset
     has a second input, "offset", of `dtype` and the output's shape.
+
+    A model whose categories are numbers, other than their own codes, is refused unless `coded` is
+    True, which says that the rows will come from `to_matrix`.
     """
     ensemble, dtype = Ensemble(model, "to_onnx"), check_dtype(dtype)
+    require_coded(model, "to_onnx", coded)
     tables = _tables(ensemble)
     weights, n_targets = tables.pop("leaf_weights"), ensemble.n_targets
     columns = columns_as_json(model)

@@ -7,7 +7,7 @@ import numpy as np
 
 from gpureg.export.ensemble import Ensemble, Nodes, check_dtype
 from gpureg.export.expansion import TooLarge, expand
-from gpureg.export.matrix import describe_columns
+from gpureg.export.matrix import describe_columns, require_coded
 from gpureg.export.pieces import pieces
 from gpureg.inputs import parameters
 from gpureg.typing import Array
@@ -18,7 +18,9 @@ _NODES_PER_BATCH = 2**14
 _NODES_PER_TREE = 2**15 - 1
 
 
-def to_shap(model: Any, *, dtype: Any = np.float64, max_nodes: int = MAX_NODES) -> dict[str, Any]:
+def to_shap(
+    model: Any, *, dtype: Any = np.float64, max_nodes: int = MAX_NODES, coded: bool = False
+) -> dict[str, Any]:
     """Return a tree model as `shap.TreeExplainer` takes it. Explain `to_matrix(model, X)` with it.
 
     The SHAP values and the base value sum to the raw prediction, before any link or offset.
@@ -31,8 +33,12 @@ def to_shap(model: Any, *, dtype: Any = np.float64, max_nodes: int = MAX_NODES) 
     max_nodes : int
         SHAP takes no sets of categories, so these become thresholds, which copies subtrees. The
         model is refused if the number of trees times the nodes of the largest would grow past this.
+    coded : bool
+        Says that the rows will come from `to_matrix`. Without it, a model whose categories are
+        numbers, other than their own codes, is refused. `explain` needs no such promise.
     """
     ensemble, dtype = Ensemble(model, "to_shap"), check_dtype(dtype)
+    require_coded(model, "to_shap", coded)
     most_nodes = parameters.integer("max_nodes", max_nodes, 1) // ensemble.n_trees
     try:
         trees = [

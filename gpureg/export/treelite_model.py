@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from gpureg.export.ensemble import Ensemble, Nodes
-from gpureg.export.matrix import columns_as_json
+from gpureg.export.matrix import columns_as_json, require_coded
 from gpureg.inputs import parameters
 from gpureg.typing import Array
 
@@ -22,13 +22,17 @@ _FLOAT64, _REGRESSOR, _AT_MOST = 3, 1, 3
 _ALL_TARGETS = -1
 
 
-def to_treelite(model: Any, *, offset: float | None = None) -> Any:
+def to_treelite(model: Any, *, offset: float | None = None, coded: bool = False) -> Any:
     """Return a tree model as a float64 `treelite.Model`, which takes `to_matrix(model, X)`.
 
     Treelite has no input for an offset, so a boosted model that was fitted with one is refused
     unless `offset` gives one number for every row.
+
+    A model whose categories are numbers, other than their own codes, is refused unless `coded` is
+    True, which says that the rows will come from `to_matrix`.
     """
     ensemble = Ensemble(model, "to_treelite")
+    require_coded(model, "to_treelite", coded)
     if offset is not None:
         if not ensemble.has_offset:
             raise ValueError("offset is for a boosted model that was fitted with one.")

@@ -60,6 +60,19 @@ def test_other_dtypes_are_refused(function):
         function(MODELS["tree"]().fit([[0], [1]], [0, 1]), dtype="float16")
 
 
+@pytest.mark.parametrize("function", [export.to_onnx, export.to_shap, export.to_treelite])
+def test_categories_that_would_pass_for_codes_are_refused(function):
+    def fitted(levels):
+        return MODELS["tree"]().fit(pd.DataFrame({"zip": pd.Categorical(levels)}), [0, 6, 1])
+
+    for levels in ([1, 2, 3], ["0150", "0151", "5003"]):
+        with pytest.raises(ValueError, match=rf"\['zip'\] .* {function.__name__}\(model, coded="):
+            function(fitted(levels))
+        function(fitted(levels), coded=True)
+    for levels in ([0, 1, 2], [False, True, True], ["1", "2", "3+"]):
+        function(fitted(levels))
+
+
 def test_importing_loads_no_format_s_library():
     script = (
         "import sys, gpureg; gpureg.export.to_shap; "

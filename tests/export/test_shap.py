@@ -75,7 +75,7 @@ def test_values_are_those_of_the_trees_with_their_sets(seed, name):
     X, y = coded_table(seed)
     weights = np.random.default_rng(seed).uniform(0.5, 2, len(y))
     model = MODELS[name](max_depth=6, categorical_features=[0, 1, 2]).fit(X, y, weights)
-    trees, exported = model.trees_, to_shap(model)
+    trees, exported = model.trees_, to_shap(model, coded=True)
     sizes = [len(tree["values"]) for tree in exported["trees"]]
     assert sum(sizes) > 1.5 * sum(tree.node_count for tree in trees)
     assert max(sizes) <= shap_model._NODES_PER_TREE
@@ -92,7 +92,7 @@ def test_values_against_background_data(name):
     X, y = coded_table(0)
     model = MODELS[name](max_depth=6, categorical_features=[0, 1, 2]).fit(X, y)
     matrix = to_matrix(model, X).astype(np.float32)
-    explainer = shap.TreeExplainer(to_shap(model, dtype=np.float32), matrix[:20])
+    explainer = shap.TreeExplainer(to_shap(model, dtype=np.float32, coded=True), matrix[:20])
     for row, actual in zip(X[-4:], explainer.shap_values(matrix[-4:]), strict=True):
         expected = shapley(lambda known, x=row: model.predict(np.where(known, x, X[:20])).mean(), 4)
         assert_allclose(actual, expected, atol=1e-6)
@@ -121,7 +121,8 @@ def test_the_last_code(n_levels):
     X = np.append(np.arange(n_levels), np.nan).repeat(4)[:, None]
     y = np.random.default_rng(0).normal(size=n_levels + 1).repeat(4)
     model = MODELS["tree"](max_depth=4, categorical_features=[0]).fit(X, y)
-    assert_allclose(totals(to_shap(model), to_matrix(model, X[::4])), model.predict(X[::4]))
+    sums = totals(to_shap(model, coded=True), to_matrix(model, X[::4]))
+    assert_allclose(sums, model.predict(X[::4]))
 
 
 def test_values_sum_to_the_raw_prediction_before_link_and_offset(xp):

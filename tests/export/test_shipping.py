@@ -25,11 +25,11 @@ def run_onnx(proto, **inputs):
 
 
 def by_onnx(model, matrix):
-    return run_onnx(to_onnx(model, dtype=matrix.dtype), X=matrix)
+    return run_onnx(to_onnx(model, dtype=matrix.dtype, coded=True), X=matrix)
 
 
 def by_treelite(model, matrix):
-    stored = treelite.Model.deserialize_bytes(to_treelite(model).serialize_bytes())
+    stored = treelite.Model.deserialize_bytes(to_treelite(model, coded=True).serialize_bytes())
     predicted = treelite.gtil.predict(stored, matrix, nthread=1)
     assert predicted.shape == (len(matrix), model.n_outputs_, 1)
     return predicted[:, 0, 0] if model.n_outputs_ == 1 else predicted[:, :, 0]
