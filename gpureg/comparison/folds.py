@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
+import narwhals.stable.v2 as nw
 import numpy as np
 from scipy.sparse import issparse
 from sklearn.utils import _safe_indexing  # Public, despite its name.
@@ -49,7 +50,8 @@ class Rows(NamedTuple):
         rows = np.empty((shape[0], 0))
         if is_device_array(like):
             rows = namespace(like).empty(rows.shape, device=like.device)
-        y = check_targets(y, rows, multi_output=True)
+        names, y = _names(y), check_targets(y, rows, multi_output=True)
+        _refuse_targets_among_features(X, y, names)
         y = y[:, 0] if y.shape[1:] == (1,) else y
         largest = float(namespace(y).max(namespace(y).abs(y)))
         if largest and not 1 / _LARGEST_TARGET <= largest <= _LARGEST_TARGET:
@@ -74,6 +76,26 @@ class Rows(NamedTuple):
             return numbers.size
         xp = namespace(self.weights)
         return int(xp.count_nonzero(xp.take(self.weights, to_place_of(numbers, self.weights))))
+
+
+def _names(table: Any) -> list[Any]:
+    """Return the names of a dataframe's columns, or that of a series."""
+    table = nw.from_native(table, allow_series=True, pass_through=True)
+    if isinstance(table, nw.Series):
+        return [table.name]
+    return table.columns if isinstance(table, nw.DataFrame) else []
+
+
+def _refuse_targets_among_features(X: Any, y: Array, names: list[Any]) -> None:
+    """A shared name alone is no leak, since a shifted series keeps its name."""
+    table = nw.from_native(X, pass_through=True) if names else None
+    if not isinstance(table, nw.DataFrame):
+        return
+    for k, name in enumerate(names):
+        if isinstance(name, str) and name in table.columns and table[name].dtype.is_numeric():
+            target = to_numpy(y).reshape(y.shape[0], -1)[:, k]
+            if np.array_equal(table[name].cast(nw.Float64).to_numpy(), target):
+                raise ValueError(f"Column {name!r} of X is the target itself. Drop it from X.")
 
 
 def make_folds(rows: Rows, cv: Any, groups: Any, seed: int | None) -> list[Fold]:

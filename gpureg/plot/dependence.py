@@ -7,8 +7,9 @@ import matplotlib.pyplot as plt
 import narwhals.stable.v2 as nw
 import numpy as np
 from sklearn import inspection
+from sklearn.utils import Bunch
 
-from gpureg.plot.display import for_inspection
+from gpureg.plot.display import AS_TEXT, for_inspection
 
 
 class PartialDependenceDisplay(inspection.PartialDependenceDisplay):
@@ -17,17 +18,43 @@ class PartialDependenceDisplay(inspection.PartialDependenceDisplay):
     Plotted columns may hold integers, categories and gaps. The options are scikit-learn's.
     """
 
+    pd_results: list[Any]
+
     @classmethod
     def from_estimator(
         cls, estimator: Any, X: Any, features: Sequence[Any], *, ax: Any = None, **options: Any
     ) -> Self:
         """Draw each of `features`: a column's name or position, or a pair of them."""
-        X = for_inspection(X)
+        X, features = for_inspection(X), [features] if isinstance(features, str) else features
         if nw.dependencies.is_pandas_dataframe(X):
             X, options = _prepare(estimator, X.copy(), features, options)
-        with plt.rc_context({"text.parse_math": False}):
-            ax = plt.subplots(layout="constrained")[1] if ax is None else ax
-            return super().from_estimator(estimator, X, features, ax=ax, **options)
+        return super().from_estimator(estimator, X, features, ax=ax, **options)
+
+    def plot(self, *, ax: Any = None, **options: Any) -> Self:
+        """Draw the curves and bars, with scikit-learn's options."""
+        ax = plt.subplots(layout="constrained")[1] if ax is None else ax
+        results = self.pd_results
+        kinds = self.is_categorical or [(False,)] * len(results)
+        self.pd_results = list(map(_with_labels, results, kinds))
+        try:
+            super().plot(ax=ax, **options)
+        finally:
+            self.pd_results = results
+        # `axes_` ends with None where its last row is not full.
+        for axes, is_categorical in zip(self.axes_.flat, kinds, strict=False):
+            plt.setp([axes.xaxis.label, axes.yaxis.label], **AS_TEXT)
+            for axis, is_labelled in zip((axes.xaxis, axes.yaxis), is_categorical, strict=False):
+                if is_labelled:
+                    plt.setp(axis.get_ticklabels(), **AS_TEXT)
+        return self
+
+
+def _with_labels(result: Any, is_categorical: Sequence[bool]) -> Any:
+    """Write categories as text. matplotlib would refuse intervals, and space numbers by value."""
+    if not all(is_categorical):
+        return result
+    grids = [np.array([*map(str, grid)]) for grid in result["grid_values"]]
+    return Bunch(**result | {"grid_values": grids})
 
 
 def _prepare(
@@ -41,6 +68,8 @@ def _prepare(
     plotted = [each for entry in features for each in np.array(entry, object, ndmin=1)]
     for j in _positions(X, plotted):
         column = X.iloc[:, j]
+        if column.isna().all():
+            raise ValueError(f"Column {column.name!r} has only gaps, so there is nothing to draw.")
         if j in categorical:
             grids[j] = np.unique(column.dropna())
             if column.hasnans:  # scikit-learn counts the levels, and allows gaps only in objects.

@@ -371,3 +371,14 @@ def test_a_bar_shows_on_a_terminal_unless_told_otherwise(on_terminal, verbose, c
 def test_bad_input_is_named(options, message):
     with pytest.raises((ValueError, TypeError), match=message):
         compare(**{"X": X, "y": y} | options)
+
+
+@pytest.mark.parametrize("library", [pd.DataFrame, pl.DataFrame])
+def test_the_target_may_not_stay_among_the_features(library):
+    price = np.arange(20) % 7
+    table = library({"day": np.arange(20), "price": price})
+    for target in (table["price"], table[["price"]]):
+        with pytest.raises(ValueError, match="'price' of X is the target itself"):
+            gpureg.compare(table, target, Ridge())
+    tomorrow = library({"price": np.roll(price, -1)})["price"]
+    assert gpureg.compare(table, tomorrow, Ridge()).best_name_ == "Ridge"

@@ -72,6 +72,29 @@ def test_dependence_on_pairs_and_with_options():
     assert draw(model, X, ["hour"], categorical_features=["hour"]).is_categorical == [(True,)]
 
 
+@pytest.mark.parametrize(
+    "levels", [["$\\no$", "$x_$", "<b>"], [150, 151, 15001], pd.interval_range(0, 3)]
+)
+def test_categories_are_drawn_as_text_evenly_apart(levels):
+    table = pd.DataFrame({"$_$": pd.Categorical(levels), "$^$": pd.Categorical(levels)})
+    model = MODELS["tree"]().fit(table, [1.0, 5.0, 2.0])
+    first = draw(model, table, ["$_$", ("$_$", "$^$")])
+    first.figure_.draw_without_rendering()
+    again = first.plot(ax=Figure().subplots())
+    again.figure_.draw_without_rendering()
+    ax = again.axes_[0, 0]
+    assert [text.get_text() for text in ax.get_xticklabels()] == [*map(str, levels)]
+    assert_allclose([bar.get_center()[0] for bar in ax.patches], [0, 1, 2], atol=1e-12)
+    assert again.pd_results[0]["grid_values"][0].tolist() == list(levels)
+
+
+def test_dependence_on_one_name_and_on_an_empty_column():
+    model = MODELS["tree"]().fit(X, y)
+    assert len(draw(model, X, "hour").pd_results) == 1
+    with pytest.raises(ValueError, match="'hour' has only gaps"):
+        draw(model, X.assign(hour=np.nan), ["hour"])
+
+
 @pytest.mark.parametrize(("feature", "cause"), [("sold", "holds times"), ("nil", "no columns")])
 def test_what_dependence_cannot_draw(feature, cause):
     with pytest.raises(ValueError, match=cause):
