@@ -27,7 +27,12 @@ def pytest_configure(config):
         raise pytest.UsageError(f"--backend={chosen} cannot run: {reason}")
 
 
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config, items):
+    # One worker builds the CUDA kernels while another compiles the CPU's.
+    for item in items:
+        if backend_of_test(item) == "emulated" or item.path.parent.name == "cuda":
+            item.add_marker(pytest.mark.xdist_group("cuda"))
     chosen = config.getoption("backend")
     others = [item for item in items if chosen and backend_of_test(item) not in (None, chosen)]
     if others:
