@@ -25,7 +25,7 @@ MAPS_BEGUN = np.zeros(1, np.int64)
 """Counts the maps that woke threads, so that helpers that only wait can give up their cores."""
 
 _limit: ContextVar[int | None] = ContextVar("limit", default=None)
-_abandoned: ContextVar[threading.Event | None] = ContextVar("abandoned", default=None)
+_abandoned: ContextVar[tuple[threading.Event, ...]] = ContextVar("abandoned", default=())
 _scratch: ContextVar[dict[Any, Any] | None] = ContextVar("scratch", default=None)
 _core_count = functools.cache(cpu_count)
 
@@ -37,9 +37,14 @@ def _pool(process_id: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(1024, thread_name_prefix="gpureg")
 
 
-def start(function: Callable[..., Result], *args: Any) -> Future[Result]:
-    """Begin a call on a thread of the pool."""
-    return _pool(os.getpid()).submit(function, *args)
+def start(function: Callable[..., None], *args: Any) -> Future[None]:
+    """Begin a call on a thread of the pool. It may never run, so it can only help the caller."""
+    try:
+        return _pool(os.getpid()).submit(function, *args)
+    except RuntimeError:  # The main thread has ended, and Python has closed every pool.
+        skipped: Future[None] = Future()
+        skipped.set_result(None)
+        return skipped
 
 
 @contextmanager
@@ -82,10 +87,10 @@ def even_ranges(size: int, parts: int) -> list[tuple[int, int]]:
 
 
 def stop_if_abandoned() -> None:
-    """End this task if another thread of its `parallel_map` has failed or met Ctrl-C."""
-    abandoned = _abandoned.get()
-    if abandoned is not None and abandoned.is_set():
-        raise CancelledError
+    """End this task if another thread of a `parallel_map` above it has failed or met Ctrl-C."""
+    for abandoned in _abandoned.get():
+        if abandoned.is_set():
+            raise CancelledError
 
 
 def parallel_map(function: Callable[[Task], Result], tasks: Sequence[Task]) -> list[Result]:
@@ -109,7 +114,7 @@ def parallel_map(function: Callable[[Task], Result], tasks: Sequence[Task]) -> l
 
     def work() -> None:
         _limit.set(allowed // workers)
-        _abandoned.set(abandoned)
+        _abandoned.set((*_abandoned.get(), abandoned))
         try:
             for index in pending:
                 if abandoned.is_set():

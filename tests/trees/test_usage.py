@@ -229,6 +229,20 @@ def test_offsets_beyond_two_to_the_31_cells():
     assert_array_equal(tree_values(huge, trees, 0, 1)[0], targets)
 
 
+def test_a_fit_in_a_thread_outlives_the_main_one():
+    script = """
+import threading, numpy as np, gpureg
+X = np.random.default_rng(0).random((200, 3))
+fit = lambda: gpureg.RandomForestRegressor(4, n_jobs=2, random_state=0).fit(X, X[:, 0]).predict(X)
+expected = fit()
+def late():
+    threading.main_thread().join()
+    print(np.array_equal(fit(), expected))
+threading.Thread(target=late).start()
+"""
+    assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "True"
+
+
 def test_kernels_compile_where_no_cache_can_be_written(tmp_path):
     script = (
         "import numpy as np; from gpureg.ops.portable.sampling import sample_rows;"

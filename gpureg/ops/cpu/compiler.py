@@ -15,6 +15,7 @@ from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler
 from numba.extending import overload, register_jitable
 
+from gpureg.ops import structures
 from gpureg.ops.dispatch import IMPORTED_AT
 from gpureg.ops.primitives import SCALAR_FORMS
 
@@ -85,7 +86,7 @@ def use_rules(module: ModuleType) -> None:
 @functools.cache
 def _fingerprint(module_name: str) -> tuple[str, float]:
     """Hash every module of ops that this one draws on, and say when the last one changed."""
-    found = [module_name]
+    found = [module_name, structures.__name__]  # A constant does not say where it is from.
     for name in found:
         for value in list(vars(sys.modules[name]).values()):
             home = value.__name__ if inspect.ismodule(value) else getattr(value, "__module__", "")
