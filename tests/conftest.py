@@ -3,6 +3,7 @@
 import functools
 import os
 import shutil
+import signal
 from importlib.util import find_spec
 from types import ModuleType
 
@@ -22,6 +23,8 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
+    # A run in the background starts with Ctrl-C ignored, and some tests send it.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     chosen = config.getoption("backend")
     if chosen and (reason := why_unavailable(chosen)):
         raise pytest.UsageError(f"--backend={chosen} cannot run: {reason}")

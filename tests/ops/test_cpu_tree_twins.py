@@ -59,11 +59,12 @@ def compared(monkeypatch):
 
         return run
 
+    callers = ["gpureg.ops.portable.outlines", "gpureg.ops.portable.rows"]
     for package in (gpureg.trees, gpureg.estimators):
-        for found in pkgutil.iter_modules(package.__path__, f"{package.__name__}."):
-            module = importlib.import_module(found.name)
-            for name in CHECKED & set(vars(module)):
-                monkeypatch.setattr(module, name, both(getattr(module, name)))
+        callers += [m.name for m in pkgutil.iter_modules(package.__path__, f"{package.__name__}.")]
+    for module in map(importlib.import_module, callers):
+        for name in CHECKED & set(vars(module)):
+            monkeypatch.setattr(module, name, both(getattr(module, name)))
     return names
 
 
@@ -123,9 +124,7 @@ def test_every_op_is_compared(compared):
     X, y, weights = fit_arguments("missing weights", *table(5))
     gpureg.RandomForestRegressor(2).fit(X, y, weights).predict_trees(X)
     gpureg.GradientBoostingRegressor(n_estimators=2, loss="huber").fit(X, y, weights)
-    gpureg.GradientBoostingRegressor(
-        n_estimators=2, subsample=0.5, max_bins=400, n_iter_no_change=2
-    ).fit(X, y)
+    gpureg.GradientBoostingRegressor(n_estimators=2, subsample=0.5, max_bins=400).fit(X, y)
     assert compared == CHECKED
 
 

@@ -5,7 +5,6 @@ import gc
 import mmap
 import os
 import pickle
-import signal
 import subprocess
 import sys
 import tracemalloc
@@ -166,10 +165,7 @@ def test_fit_and_predict_in_a_forked_child(monkeypatch, make):
 
 
 @every_model
-def test_ctrl_c_stops_a_fit_within_a_few_steps(monkeypatch, request, make):
-    # A test run in the background starts with Ctrl-C ignored.
-    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
-    request.addfinalizer(lambda: signal.signal(signal.SIGINT, handler))
+def test_ctrl_c_stops_a_fit_within_a_few_steps(monkeypatch, make):
     calls, grow = [], subtrees._grow
 
     def interrupted(*args):
