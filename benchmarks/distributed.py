@@ -29,7 +29,7 @@ from gpureg.metrics import root_mean_squared_error
 RESULTS = Path(__file__).parent / "results" / "distributed.json"
 SETTINGS = {"max_depth": 6, "learning_rate": 0.1, "reg_lambda": 1.0, "random_state": 0}
 HOST = "127.0.0.1"
-BLOCK_ROWS, TEST_ROWS, WARM_UP_ROWS = 250_000, 100_000, 200_000
+BLOCK_ROWS, FILE_ROWS, TEST_ROWS, WARM_UP_ROWS = 250_000, 20_000, 100_000, 200_000
 
 
 @contextmanager
@@ -93,6 +93,7 @@ def beside_peers(arguments: argparse.Namespace) -> dict[str, Any]:
     with local_client(arguments.workers) as client:
         small = [scattered(client, array[:WARM_UP_ROWS], WARM_UP_ROWS // 4) for array in (X, y)]
         spread, tests = [scattered(client, array, BLOCK_ROWS) for array in (X, y)], {}
+        queries = scattered(client, X_test, TEST_ROWS // 2)
         for name in names:
             build(name, 2).fit(
                 *((X[:WARM_UP_ROWS], y[:WARM_UP_ROWS]) if name == names[-1] else small)
@@ -101,7 +102,7 @@ def beside_peers(arguments: argparse.Namespace) -> dict[str, Any]:
             for name in names:
                 model = build(name, rounds)
                 seconds[name].append(timed(model.fit, *((X, y) if name == names[-1] else spread)))
-                tests[name] = model.predict(da.from_array(X_test, (25_000, -1))).compute()
+                tests[name] = model.predict(queries).compute()
                 print(f"{name}: {seconds[name][-1]:.2f} s", flush=True)
     return {
         "seconds": seconds,
@@ -124,15 +125,14 @@ def across_partitions(arguments: argparse.Namespace) -> dict[str, Any]:
     return {"largest_change": moves}
 
 
-def write_part(folder: Path, number: int, features: int) -> int:
-    """Write one file of float64 rows, and return their bytes in memory."""
+def write_part(path: Path, number: int, features: int) -> None:
+    """Write one file of float64 rows."""
     random = np.random.default_rng(number)
-    X = random.random((BLOCK_ROWS // 5, features))
+    X = random.random((FILE_ROWS, features))
     frame = pd.DataFrame(X, columns=[f"x{j}" for j in range(features)])
     signal = 10 * np.sin(np.pi * X[:, 0] * X[:, 1]) + 20 * (X[:, 2] - 0.5) ** 2 + 10 * X[:, 3]
     frame = frame.assign(y=signal + random.standard_normal(len(X)))
-    frame.to_parquet(folder / f"{number:05}.parquet", index=False, use_dictionary=False)
-    return int(frame.memory_usage(index=False).sum())
+    frame.to_parquet(path, index=False, use_dictionary=False)
 
 
 def peak_bytes() -> int:
@@ -141,23 +141,22 @@ def peak_bytes() -> int:
 
 def beyond_memory(arguments: argparse.Namespace) -> dict[str, Any]:
     """Boost Parquet files that the workers wrote, and could not hold."""
-    limit, n_files = arguments.memory_limit, arguments.rows // (BLOCK_ROWS // 5)
-    with tempfile.TemporaryDirectory() as folder, local_client(arguments.workers, limit) as client:
-        parts = [
-            dask.delayed(write_part)(Path(folder), i, arguments.features) for i in range(n_files)
-        ]
-        raw_bytes, processes = sum(dask.compute(*parts)), client.run(os.getpid)
-        frame = dd.read_parquet(folder)
+    limit, n_files = arguments.memory_limit, arguments.rows // FILE_ROWS
+    with tempfile.TemporaryDirectory() as scratch, local_client(arguments.workers, limit) as client:
+        folder, processes = Path(arguments.folder or scratch), client.run(os.getpid)
+        paths = {i: folder / f"{i:05}.parquet" for i in range(n_files)}
+        write = dask.delayed(write_part)
+        dask.compute([write(p, i, arguments.features) for i, p in paths.items() if not p.exists()])
+        frame = dd.read_parquet(list(map(str, paths.values())))
         X, y, model = frame.drop(columns="y"), frame["y"], build("gpureg", arguments.rounds)
-        build("gpureg", 2).fit(X.partitions[:2], y.partitions[:2])
         seconds = timed(model.fit, X, y)
         record = {
             "features": arguments.features,
-            "raw_bytes": raw_bytes,
-            "file_bytes": sum(path.stat().st_size for path in Path(folder).iterdir()),
+            "raw_bytes": n_files * FILE_ROWS * sum(dtype.itemsize for dtype in frame.dtypes),
+            "file_bytes": sum(path.stat().st_size for path in paths.values()),
             "combined_memory_limit": parse_bytes(limit) * arguments.workers,
             "seconds": seconds,
-            "training_r2": model.score(X, y),
+            "r2_of_the_first_file": model.score(X.partitions[0], y.partitions[0]),
             "worker_peak_bytes": sorted(client.run(peak_bytes).values()),
             "client_peak_bytes": peak_bytes(),
             "a_worker_restarted": client.run(os.getpid) != processes,
@@ -168,7 +167,7 @@ def beyond_memory(arguments: argparse.Namespace) -> dict[str, Any]:
 CASES = {
     "peers": (beside_peers, 5_000_000),
     "partitions": (across_partitions, 500_000),
-    "parquet": (beyond_memory, 5_000_000),
+    "parquet": (beyond_memory, 2_000_000),
 }
 
 
@@ -180,8 +179,9 @@ def main() -> None:
     parser.add_argument("--workers", type=int, default=2)
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--libraries", nargs="+", default=["gpureg", "xgboost", "lightgbm"])
-    parser.add_argument("--features", type=int, default=64, help="of the Parquet files")
+    parser.add_argument("--features", type=int, default=128, help="of the Parquet files")
     parser.add_argument("--memory-limit", default="1GB", help="of each worker, for those files")
+    parser.add_argument("--folder", help="where to keep those files, for the next run")
     parser.add_argument("--save", action="store_true", help=f"record the result in {RESULTS.name}")
     arguments = parser.parse_args()
     run, default_rows = CASES[arguments.case]

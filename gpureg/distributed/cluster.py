@@ -8,6 +8,7 @@ import warnings
 from collections.abc import Awaitable, Callable, Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
+from functools import partial
 from typing import Any, NamedTuple
 
 import dask
@@ -18,7 +19,7 @@ from distributed import Client, Future, get_client, get_worker, worker_client
 
 _SECONDS_BETWEEN_CHECKS = 0.25
 # Dask pauses a worker at 0.8 of its limit, and the libraries that it loads take some of that.
-_USABLE_SHARE, _LEAST_SHARE, _LIBRARY_BYTES = 0.7, 0.1, 2**28
+_USABLE_SHARE, _LEAST_SHARE, _LIBRARY_BYTES = 0.7, 0.1, 384 * 2**20
 
 _current: ContextVar["Session"] = ContextVar("session")
 
@@ -67,7 +68,9 @@ class Session:
 
     def gather(self, futures: list[Future[Any]], tied_to: Collection[str] = ()) -> list[Any]:
         """Wait for results and fetch them."""
-        return self.watch(lambda: self.client.gather(futures, asynchronous=True), tied_to)
+        # Cancelled, Dask's gather would log an error for each future. It ends once they are freed.
+        fetch = partial(self.client.gather, futures, asynchronous=True)
+        return self.watch(lambda: asyncio.shield(fetch()), tied_to)
 
     def watch(
         self, begin: Callable[[], Awaitable[Any]], tied_to: Collection[str], *, pauses: bool = True
