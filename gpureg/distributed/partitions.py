@@ -35,7 +35,7 @@ def blocks_of(data: Any, name: str) -> list[Delayed]:
 
 def known_sizes(data: Any) -> list[int] | None:
     """Return the rows in each block, if that takes no computing."""
-    is_known = isinstance(data, da.Array) and not math.isnan(data.shape[0])
+    is_known = isinstance(data, da.Array) and data.ndim and not math.isnan(data.shape[0])
     return list(data.chunks[0]) if is_known else None
 
 
@@ -58,7 +58,11 @@ def aligned(
             f"{sum(own_sizes)}."
         )
     if not is_dask(values):
-        return [_slice(values, slice(*span)) for span in pairwise(edges)]
+        pieces = [_slice(values, slice(*span)) for span in pairwise(edges)]
+        if not hasattr(values, "iloc"):
+            return pieces
+        # `from_pandas` sorts X by its index, so labels in memory need checking too.
+        return [task(_whole, name, *pair) for pair in zip(blocks, pieces, strict=True)]
     own, own_edges = blocks_of(values, name), np.array([0, *accumulate(own_sizes)])
     joined = []
     for block, start, stop in zip(blocks, edges, edges[1:], strict=False):
@@ -101,6 +105,8 @@ def _whole(name: str, X: Any, own: Any) -> Any:
 
 def _join(name: str, X: Any, blocks: list[Any], spans: list[slice]) -> Any:
     pieces = list(map(_slice, blocks, spans))
+    if any(map(np.ma.isMaskedArray, pieces)):
+        return np.ma.concatenate(pieces)  # `concat` would drop the masks.
     if not hasattr(pieces[0], "iloc"):
         return pieces[0] if len(pieces) == 1 else namespace(pieces[0]).concat(pieces)
     from dask.dataframe.dispatch import concat  # Arrays need no pandas.
@@ -113,11 +119,13 @@ def _join(name: str, X: Any, blocks: list[Any], spans: list[slice]) -> Any:
 
 
 def _require_same_labels(name: str, labels: Any, own: Any) -> None:
-    # Dask numbers each partition of a file from 0, so such labels say nothing.
-    are_counters = all(type(index).__name__ == "RangeIndex" for index in (labels, own))
-    if not (are_counters or labels.equals(own)):
+    if labels.dtype != own.dtype:  # Dask gives text a dtype of its own.
+        labels, own = labels.astype(object), own.astype(object)
+    # Even labels that only count each partition's rows must agree. Persisted apart, an X and a y
+    # of one merged frame get their own partitions and order, and nothing else shows it.
+    if not labels.equals(own):
         raise ValueError(
             f"Rows are paired by position, but X and {name} have different index labels there, so "
-            f"their rows may be in different orders. Take both from one dataframe or, if the "
-            f"positions are right, pass {name}.to_dask_array()."
+            "their rows may be in different orders. Take both from one dataframe, after any "
+            f"persist() or from_pandas(). If the positions are right, pass {name}.values."
         )
