@@ -73,6 +73,25 @@ def aligned(
     return joined
 
 
+def require_shared_shuffles(X: Any, others: dict[str, Any]) -> None:
+    """Refuse rows that are shuffled apart from those of X, where no labels could show it."""
+    for name, values in others.items():
+        if is_dask(values) and (isinstance(X, da.Array) or isinstance(values, da.Array)):
+            own, of_x = _shuffles(values, name), _shuffles(X, "X")
+            if own - of_x and of_x - own:
+                raise ValueError(
+                    f"X and {name} each come from their own run of a merge or a shuffle, so their "
+                    "rows may be in different orders. Pass the dataframe and the series "
+                    "themselves, or persist() the frame before you take arrays from it."
+                )
+
+
+def _shuffles(data: Any, name: str) -> set[str]:
+    """Name the steps of a collection's graph whose rows land in the order that they arrive."""
+    steps = {key[0] for key in blocks_of(data, name)[0].dask if isinstance(key, tuple)}
+    return {step for step in steps if step.startswith(("shuffle-transfer", "hash-join-transfer"))}
+
+
 def zipped(values: Any, name: str, blocks: list[Delayed]) -> list[Delayed]:
     """Pair the blocks of `values` with as many of X, and check them only when computed."""
     pairs = zip(blocks, blocks_of(values, name), strict=True)

@@ -20,6 +20,7 @@ from gpureg.distributed.partitions import (
     blocks_of,
     in_partition,
     known_sizes,
+    require_shared_shuffles,
     sizes_of,
     zipped,
 )
@@ -78,6 +79,7 @@ def score(predicted: da.Array, X: Any, y: Any, sample_weight: Any) -> float:
     """Return R² from a few numbers for each block."""
     blocks, sizes = blocks_of(X, "X"), sizes_of(X, "X", _compute)
     given = {"y": y, "sample_weight": sample_weight}
+    require_shared_shuffles(X, given)
     beside = [aligned(values, name, blocks, sizes, _compute) for name, values in given.items()]
     rows = zip(range(len(sizes)), blocks_of(predicted, "X"), *beside, strict=True)
     found = _compute([task(_judge, *row) for row in rows if sizes[row[0]]])

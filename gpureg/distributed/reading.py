@@ -11,7 +11,7 @@ import numpy as np
 
 from gpureg.distributed.blocks import Blocks, confirm, describe, on_block
 from gpureg.distributed.cluster import current
-from gpureg.distributed.partitions import aligned, blocks_of, in_partition
+from gpureg.distributed.partitions import aligned, blocks_of, in_partition, require_shared_shuffles
 from gpureg.distributed.tasks import task
 from gpureg.inputs.arrays import check_some_weights, check_targets, require_some_weight
 from gpureg.inputs.containers import locate
@@ -47,6 +47,7 @@ def read(
         _record(estimator, [surveys[i] for i in numbers])
 
     given = {"y": y, "sample_weight": sample_weight, "offset": offset}
+    require_shared_shuffles(X, given)
     beside = [aligned(values, name, raw, sizes, session.compute) for name, values in given.items()]
     convert = partial(_convert, reader_of(estimator), check)
     pairs: list[Any] = [task(convert, i, raw[i], *(each[i] for each in beside)) for i in numbers]

@@ -69,6 +69,16 @@ def test_x_and_y_that_were_shuffled_apart_are_refused():
         fit(lazy[["a", "b"]], y["y"])
 
 
+def test_arrays_of_separate_merges_are_refused(tmp_path):
+    dd.from_pandas(FRAME.assign(key=np.arange(N_ROWS) % 7), 4).to_parquet(tmp_path)
+    keys = dd.from_pandas(pd.DataFrame({"key": np.arange(7)}), 3)
+    merged = dd.read_parquet(tmp_path).merge(keys, on="key", broadcast=False)
+    with pytest.raises(ValueError, match="their own run of a merge or a shuffle"):
+        fit(merged[list("abcde")].to_dask_array(), merged["y"].to_dask_array())
+    merged = merged.persist()
+    assert_same_trees(fit(merged[list("abcde")].values, merged["y"].values), fit(X, Y))
+
+
 def test_partitions_that_change_between_passes_are_refused():
     rolled = cut(X).map_blocks(lambda b: np.random.default_rng().permutation(b), meta=X[:0])
     with (
